@@ -1,0 +1,1 @@
+"""Images and label tables in, one `Dataset` out."""

@@ -1,0 +1,98 @@
+"""What is known of a set of images apart from their features."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from twostage.arrays import Array, Ints, Pixels, Strings
+from twostage.messages import log
+
+SPLIT_COLUMN = "folder_split"
+"""The metadata column that holds `train`, `validation` or `test` for images found under such folders."""
+
+PART_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+"""The usual lower-case spellings of a split's parts."""
+
+
+class LeftOut(NamedTuple):
+    """A file or table row that is not used. Items left out for one cause share the same `reason`."""
+
+    name: str
+    reason: str
+    detail: str = ""
+
+
+def announce(left_out: Iterable[LeftOut]) -> None:
+    """Count on stderr what is left out, a line for each reason."""
+    items = list(left_out)
+    first = {item.reason: item for item in reversed(items)}
+    for reason, count in Counter(item.reason for item in items).items():
+        example = first[reason].name + (f": {first[reason].detail}" if first[reason].detail else "")
+        log.warning(f"Left out {count:,}: {reason} ({'such as ' if count > 1 else ''}{example}).")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """One row per image. Text that is not known is blank."""
+
+    ids: Strings
+    paths: Strings
+    labels: Ints
+    """Positions in `classes`, or -1 where unlabelled."""
+    classes: tuple[str, ...]
+    patients: Strings
+    lesions: Strings
+    links: Strings
+    """The values of the group column that the user named."""
+    metadata: dict[str, Strings] = field(default_factory=dict)
+    left_out: tuple[LeftOut, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def counts(self) -> Ints:
+        """The number of images of each class."""
+        return np.bincount(self.labels[self.labels >= 0], minlength=len(self.classes))
+
+    def take(self, rows: Array) -> Self:
+        """Return the given rows, with the same classes."""
+        columns = {name: getattr(self, name)[rows] for name in ("ids", "paths", "labels", "patients", "lesions", "links")}
+        return replace(self, **columns, metadata={name: values[rows] for name, values in self.metadata.items()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roster:
+    """Everything by which an image, its lesion or its patient can be recognised again."""
+
+    ids: Strings
+    hashes: Strings
+    """Hexadecimal digests of each file's bytes, or of each row of imported features."""
+    thumbnails: Pixels
+    """(N, 2, 32, 32) grey: the whole image and its centre square. (N, 0, 32, 32) where there are no images."""
+    patients: Strings
+    lesions: Strings
+    links: Strings
+
+    @classmethod
+    def of(cls, dataset: Dataset, hashes: Strings, thumbnails: Pixels) -> Self:
+        """Return the roster of a dataset whose files have been read."""
+        return cls(
+            ids=dataset.ids,
+            hashes=hashes,
+            thumbnails=thumbnails,
+            patients=dataset.patients,
+            lesions=dataset.lesions,
+            links=dataset.links,
+        )
+
+    def take(self, rows: Array) -> Self:
+        """Return the given rows."""
+        return replace(self, **{column.name: getattr(self, column.name)[rows] for column in fields(self)})
