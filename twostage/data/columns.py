@@ -1,0 +1,75 @@
+"""What a table's columns are for, judged by their names."""
+
+import re
+from collections.abc import Iterable
+
+from twostage.data.names import column_key
+from twostage.data.tables import Table, unnamed
+from twostage.errors import TwostageError
+
+# Each pattern is matched against a whole `column_key`.
+IMAGE = re.compile(r"(image|img|isic|file|photo|picture)s?(id|name|file|filename|path)?|path")
+ID = re.compile(r"(sample|case)?(id|name)s?|sample")
+LABEL = re.compile(
+    r"(true|class)?(labels?|class(es)?|targets?|category|dx|diagnosis|diagnostic)(name|id|idx|index|code|\d+)?"
+    r"|y|ytrue|gt|truth|groundtruth|benignmalignant"
+)
+PATIENT = re.compile(r"(patient|subject|participant)(id|no|nr|number|code)?")
+LESION = re.compile(r"lesion(id|no|nr|number|code)?")
+GROUP = re.compile(r"groups?(id)?")
+DESCRIPTIVE = re.compile(
+    r"age(approx|years)?|sex|gender|anatomsite.*|locali[sz]ation|site|split|set|subset|k?fold|dxtype|notes?|comments?"
+    r"|date|attribution|copyrightlicense|(score|validation|sample)?weight|width|height"
+)
+"""Columns that are never taken for the label or for a feature."""
+
+_ROLES = (IMAGE, ID, LABEL, PATIENT, LESION)
+
+
+def named(table: Table, *patterns: re.Pattern[str]) -> list[str]:
+    """Return the columns whose names fit any of the patterns."""
+    return [name for name in table.columns if any(pattern.fullmatch(column_key(name)) for pattern in patterns)]
+
+
+def is_heading(cell: str, given: Iterable[str | None] = ()) -> bool:
+    """Tell whether a cell is a usual column name, or one that the user gave."""
+    key = column_key(cell)
+    return any(role.fullmatch(key) for role in _ROLES) or any(name and column_key(name) == key for name in given)
+
+
+def index_columns(table: Table) -> list[str]:
+    """Return the columns of row numbers, as pandas and R write them."""
+    return [
+        name
+        for position, (name, values) in enumerate(table.columns.items())
+        if (
+            column_key(name) in ("", "index", "idx", "row", "no", "level0")
+            or (unnamed(name) and _leads(table, position))
+        )
+        and all(map(str.isdigit, values))
+    ]
+
+
+def _leads(table: Table, position: int) -> bool:
+    """Tell whether the column is among the nameless ones that precede a header."""
+    names = list(table.columns)
+    return all(map(unnamed, names[:position])) and not all(map(unnamed, names))
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    """Return the first few names, quoted, for a message."""
+    quoted = [f'"{name[:60]}"' for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
+
+
+def locate(tables: list[Table], wanted: str, option: str) -> tuple[Table, str]:
+    """Return the first table that has the column which an option names, and the column's own spelling."""
+    for table in tables:
+        if name := table.find(wanted):
+            return table, name
+    if not tables:
+        raise TwostageError(f'{option} names the column "{wanted}", but there is no table. Give one with --labels.')
+    raise TwostageError(
+        f'there is no column "{wanted}" in {" or ".join(table.name for table in tables)}. '
+        f"Give {option} one of {listing(dict.fromkeys(name for table in tables for name in table.columns), 60)}."
+    )

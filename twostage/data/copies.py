@@ -1,0 +1,90 @@
+"""Finding resized and recompressed copies of a picture from grey thumbnails."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from twostage.arrays import Floats, Ints, Pixels
+from twostage.messages import log
+
+MIN_CORRELATION = 0.99
+MIN_CONTRAST = 1.0
+"""A thumbnail whose standard deviation is lower, in grey levels, is flat and matches nothing."""
+
+_FREQUENCIES = 6
+_LEAF = 256
+_BLOCK = 4096
+_ROUNDING = 1e-4
+_LONG_SEARCH = 100_000
+
+
+def find_copies(thumbnails: Pixels) -> Iterator[tuple[Ints, Ints]]:
+    """Yield, a block at a time, the pairs of rows whose whole images or whose centre squares are the same picture."""
+    if len(thumbnails) > _LONG_SEARCH and thumbnails.shape[1]:
+        log.info(f"Looking for copies among {len(thumbnails):,} images.")
+    for view in range(thumbnails.shape[1]):
+        grey = thumbnails[:, view]
+        for left, right in _candidates(grey):
+            i, j = np.nonzero(_unit(grey[left]) @ _unit(grey[right]).T >= MIN_CORRELATION)
+            yield left[i], right[j]
+
+
+def _unit(grey: Pixels) -> Floats:
+    """Return rows whose dot products are Pearson correlations; a flat thumbnail's is zero."""
+    rows = grey.reshape(len(grey), -1).astype(np.float32)
+    rows -= rows.mean(axis=1, keepdims=True)
+    length = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    rows /= np.where(length < MIN_CONTRAST * grey.shape[1], np.inf, length)[:, None]
+    return rows
+
+
+def _sketch(grey: Pixels) -> tuple[Ints, Floats]:
+    """Return the rows that are not flat, and short unit vectors whose dot products bound correlation from above.
+
+    A vector holds the lowest cosine frequencies and the length of the rest: u·v <= Pu·Pv + |u − Pu| |v − Pv|.
+    """
+    side = grey.shape[1]
+    waves = np.cos(np.outer(np.arange(side) + 0.5, np.arange(_FREQUENCIES)) * np.pi / side)
+    waves /= np.linalg.norm(waves, axis=0)
+    basis = np.kron(waves, waves)[:, 1:].astype(np.float32)
+    blocks = (_unit(grey[start : start + _LEAF]) for start in range(0, len(grey), _LEAF))
+    lows, kept = map(np.concatenate, zip(*((unit @ basis, unit.any(axis=1)) for unit in blocks), strict=True))
+    lows = lows[kept]
+    rest = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", lows, lows), 0))
+    points = np.column_stack([lows, rest])
+    # Principal axes change no distance, and make the boxes of a k-d tree tight.
+    return np.flatnonzero(kept), points @ np.linalg.eigh(points.T @ points)[1]
+
+
+def _leaves(points: Floats, rows: Ints) -> list[Ints]:
+    """Return the rows as the leaves of a k-d tree."""
+    if len(rows) <= _LEAF:
+        return [rows]
+    widest = points[rows[:: len(rows) // _LEAF]].var(axis=0).argmax()
+    halves = np.array_split(rows[points[rows, widest].argsort()], 2)
+    return [leaf for half in halves for leaf in _leaves(points, half)]
+
+
+def _candidates(grey: Pixels) -> Iterator[tuple[Ints, Ints]]:
+    """Yield pairs of small sets of rows, such that every well-correlated pair lies across one of them."""
+    if len(grey) < 2:
+        return
+    rows, points = _sketch(grey)
+    if len(rows) < 2:
+        return
+    bound = MIN_CORRELATION - _ROUNDING
+    leaves = _leaves(points, np.arange(len(rows)))
+    lows = np.array([points[leaf].min(axis=0) for leaf in leaves])
+    highs = np.array([points[leaf].max(axis=0) for leaf in leaves])
+    for at, leaf in enumerate(leaves):
+        gaps = np.maximum(np.maximum(lows[at:] - highs[at], lows[at] - highs[at:]), 0)
+        near = np.concatenate([leaves[at + i] for i in np.flatnonzero((gaps**2).sum(axis=1) <= 2 - 2 * bound)])
+        own = points[leaf]
+        for start in range(0, len(near), _BLOCK):
+            others = near[start : start + _BLOCK]
+            scores = own @ points[others].T
+            if start == 0:
+                np.fill_diagonal(scores, 0)
+            close = scores >= bound
+            if (hit := close.any(axis=1)).any():
+                yield rows[leaf[hit]], rows[others[close[hit].any(axis=0)]]

@@ -1,0 +1,142 @@
+"""An image file in; its hash, the pixels that a backbone sees and its thumbnails out."""
+
+import hashlib
+import io
+import threading
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from twostage.arrays import Pixels
+
+MAX_BYTES = 500_000_000
+MAX_PIXELS = 80_000_000
+MAX_SIDE = 65_535
+THUMBNAIL = (32, 32)
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Threads take turns with large images, so that memory does not grow with the number of cores.
+_LARGE_PIXELS = 16_000_000
+_large_turn = threading.Lock()
+
+
+class UnreadableImage(Exception):
+    """A file that gives no picture. The message is a short cause."""
+
+
+class Picture(NamedTuple):
+    """What one reading of an image file gives."""
+
+    hash: str
+    pixels: Pixels
+    """(size, size, 3) RGB."""
+    thumbnail: Pixels
+    """(2, 32, 32) grey: the whole image and its centre square."""
+
+
+def file_hash(path: str) -> str:
+    """Return the hash by which the file is known: the first 32 hexadecimal digits of its SHA-256."""
+    return _digest(_content(path))
+
+
+def read_image(path: str, size: int = 224) -> Picture:
+    """Return the whole image, upright and resized to a square. Safe to call from many threads."""
+    content = _content(path)
+    try:
+        image, aspect = _decode(content, size)
+    except UnidentifiedImageError as error:
+        raise UnreadableImage("not a JPEG, PNG, TIFF, BMP, GIF or WebP image") from error
+    except Exception as error:  # Pillow's decoders raise a dozen kinds of error on damaged files.
+        raise UnreadableImage(str(error) or type(error).__name__) from error
+    return Picture(_digest(content), np.asarray(image), _thumbnail(image, aspect))
+
+
+def views(pixels: Pixels, count: int) -> Pixels:
+    """Return the image alone (count 1), or its four quarter turns and then those of its mirror image (count 8)."""
+    return np.stack([np.rot90(pixels if view < 4 else pixels[::-1], view % 4) for view in range(count)])
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _content(path: str) -> bytes:
+    try:
+        with io.FileIO(path) as file:
+            if file.seek(0, io.SEEK_END) > MAX_BYTES:
+                raise UnreadableImage(f"larger than the limit of {MAX_BYTES // 10**6} MB")
+            file.seek(0)
+            content = file.readall()
+    except OSError as error:
+        raise UnreadableImage((error.strerror or str(error)).lower()) from error
+    if not content:
+        raise UnreadableImage("empty file")
+    return content
+
+
+def _decode(content: bytes, size: int) -> tuple[Image.Image, float]:
+    """Return the resized RGB image and the original's width over its height."""
+    source = Image.open(io.BytesIO(content), formats=_FORMATS)
+    width, height = source.size
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise UnreadableImage(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels or {MAX_SIDE:,} a side")
+    # One block is one call into the decoder, without the interpreter's lock.
+    source.decodermaxblock = len(content)
+    drafted = source.draft(None, (size, size))
+    # A progressive JPEG is held at full size even when it is decoded at a reduced one.
+    held = width * height if source.info.get("progressive") else source.width * source.height
+    with _large_turn if held > _LARGE_PIXELS else nullcontext():
+        source.load()
+        image = _eight_bit(source).resize((size, size), Image.Resampling.BICUBIC, drafted[1] if drafted else None)
+        aspect, orientation = source.width / source.height, _orientation(source)
+        source.close()
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+        aspect = aspect if orientation < 5 else 1 / aspect
+    return image if image.mode == "RGB" else image.convert("RGB"), aspect
+
+
+def _orientation(image: Image.Image) -> int:
+    """Return the EXIF turn still to be made. Pillow has already made a TIFF's while loading it."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Damaged EXIF does not harm the pixels.
+        return 1
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Return the image in mode L or RGB. Pillow's own conversion clips deep images and ignores transparency."""
+    if image.mode[0] in "IF":
+        values = np.array(image, dtype=np.float32)
+        np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+        top = float(values.max())
+        # The depth in use is not recorded: 12-bit cameras write 16-bit files, and floats run to 1 or to 255.
+        white = next((white for white in (1, 255, 4095, 65535) if top < 2 * white), top)
+        values *= 255 / white
+        return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+    if image.has_transparency_data:
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        backdrop = Image.new("RGB", image.size)
+        backdrop.paste(layer, mask=layer)
+        return backdrop
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _thumbnail(image: Image.Image, aspect: float) -> Pixels:
+    grey = image.convert("L")
+    side = grey.width
+    left, top = side * max(0, 1 - 1 / aspect) / 2, side * max(0, 1 - aspect) / 2
+    boxes = (0, 0, side, side), (left, top, side - left, side - top)
+    both = b"".join(grey.resize(THUMBNAIL, Image.Resampling.BILINEAR, box).tobytes() for box in boxes)
+    return np.frombuffer(both, np.uint8).reshape(2, *THUMBNAIL)

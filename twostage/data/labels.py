@@ -1,0 +1,105 @@
+"""Finding the labels in a table, and turning their spellings into classes."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from twostage.arrays import Ints, Strings, strings
+from twostage.data import columns
+from twostage.data.names import PLACEHOLDERS, column_key, folded, number, plain
+from twostage.data.tables import Table
+from twostage.errors import TwostageError
+
+MAX_CLASSES = 1000
+
+_FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+_ISIC_2017 = {"melanoma", "seborrheickeratosis"}
+_NEVER_A_CLASS = {"nan", "#n/a", "<na>", "?", "-"}
+
+
+class Labels(NamedTuple):
+    """A class name for each row of a table, blank where it gives none."""
+
+    values: Strings
+    columns: list[str]
+    order: tuple[str, ...] = ()
+    """The classes of a one-hot table, left to right."""
+    faults: tuple[tuple[int, str], ...] = ()
+    """The rows of a one-hot table that mark several classes or none, and which they mark."""
+
+
+def column_labels(table: Table, name: str) -> Labels:
+    """Return the labels in one column."""
+    return Labels(tidy(table.columns[name]), [name])
+
+
+def find_labels(table: Table, taken: list[str]) -> Labels:
+    """Return the labels of a table whose label column was not named. `taken` are its id and group columns."""
+    others = columns.named(table, columns.IMAGE, columns.ID, columns.PATIENT, columns.LESION, columns.DESCRIPTIVE)
+    excluded = {*taken, *others, *columns.index_columns(table)}
+    free = [name for name, values in table.columns.items() if name not in excluded and any(values)]
+    candidates = [name for name in columns.named(table, columns.LABEL) if name in free]
+    flags = [name for name in free if all(folded(plain(value)) in _FLAGS for value in set(table.columns[name]))]
+    # One-hot columns may be called class_1, class_2 and so on.
+    numbered = all(name in flags and column_key(name)[-1].isdigit() for name in candidates)
+    if len(flags) > 1 and numbered and (labels := _one_hot(table, flags, alone=flags == free)):
+        return labels
+    if not (candidates := candidates or free):
+        raise TwostageError(
+            f"{table.name} has no label column among {columns.listing(table.columns)}. "
+            "Name one with --label-column, or give this table as --metadata."
+        )
+    choices = [column_labels(table, name) for name in candidates]
+    if len(choices) > 1 and not all(_same_classes(choices[0].values, other.values) for other in choices[1:]):
+        raise TwostageError(
+            f"{table.name} has several columns that could be the label: {columns.listing(candidates)}. "
+            "Choose one with --label-column."
+        )
+    return min(choices, key=lambda labels: number(max(labels.values)) is not None)
+
+
+def tidy(values: Strings) -> Strings:
+    """Return each class under its commonest spelling, and a blank for each missing value."""
+    counts = Counter(values)
+    keys = {value: folded(plain(value)) for value in counts}
+    spelling = {keys[value]: plain(value) for value in sorted(sorted(counts, reverse=True), key=counts.__getitem__)}
+    # "NA" and "None" can be classes among words, but among numbers they are gaps.
+    words = [key for key in spelling if key not in PLACEHOLDERS]
+    numeric = bool(words) and all(number(key) is not None for key in words)
+    spelling |= dict.fromkeys(PLACEHOLDERS - {"-1"} if numeric else _NEVER_A_CLASS, "")
+    return strings(spelling[keys[value]] for value in values)
+
+
+def encode(values: Strings, source: str, order: tuple[str, ...] = ()) -> tuple[Ints, tuple[str, ...]]:
+    """Return each row's position among the classes, -1 where it is blank, and the classes that occur."""
+    present = set(values) - {""}
+    if len(present) > MAX_CLASSES:
+        raise TwostageError(
+            f"{source} gives {len(present):,} classes, over the limit of {MAX_CLASSES:,}. Check the label column."
+        )
+    by_value = all(name.isdecimal() for name in present)
+    ordered = order or sorted(present, key=lambda name: (len(name) * by_value, name))
+    classes = tuple(name for name in ordered if name in present)
+    positions = {"": -1} | {name: position for position, name in enumerate(classes)}
+    return np.fromiter(map(positions.__getitem__, values), np.int64, len(values)), classes
+
+
+def _same_classes(left: Strings, right: Strings) -> bool:
+    return len(set(left)) == len(set(right)) == len(set(zip(left, right, strict=True)))
+
+
+def _one_hot(table: Table, flags: list[str], *, alone: bool) -> Labels | None:
+    """Return the labels that 0/1 columns give, or None if too few rows mark exactly one for them to be classes."""
+    marks = np.empty((len(table.columns[flags[0]]), len(flags)), bool)
+    for position, name in enumerate(flags):
+        meaning = {value: _FLAGS[folded(plain(value))] for value in set(table.columns[name])}
+        marks[:, position] = list(map(meaning.__getitem__, table.columns[name]))
+    classes = strings(flags)
+    if set(map(column_key, flags)) == _ISIC_2017:
+        classes, marks = strings([*flags, "nevus"]), np.column_stack([marks, ~marks.any(axis=1)])
+    single = marks.sum(axis=1) == 1
+    if single.mean() <= (0.5 if alone else 0.9):
+        return None
+    faults = tuple((int(row), " and ".join(classes[marks[row]]) or "none") for row in np.flatnonzero(~single))
+    return Labels(np.where(single, classes[marks.argmax(axis=1)], ""), flags, tuple(classes), faults)

@@ -1,0 +1,197 @@
+"""CSV, TSV and xlsx files, as people save them, in; named columns of text out."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from twostage.arrays import Strings, strings
+from twostage.data.names import column_key, number, stem
+from twostage.errors import TwostageError
+from twostage.files import StrPath
+from twostage.messages import log
+
+MAX_BYTES = 2_000_000_000
+MAX_CELLS = 50_000_000
+MAX_COLUMNS = 20_000
+
+_HEAD = 50
+_CHUNK_CELLS = 100_000
+_MAX_LINE = 1_000_000
+
+Row = Sequence[str]
+CellTest = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of stripped text. A column without a heading is called `column N`."""
+
+    name: str
+    columns: dict[str, Strings]
+
+    def find(self, wanted: str) -> str | None:
+        """Return the column of that name, ignoring case and punctuation if none has it exactly."""
+        if wanted in self.columns:
+            return wanted
+        return next((name for name in self.columns if column_key(name) == column_key(wanted)), None)
+
+
+def read_table(path: StrPath, *, is_heading: CellTest, is_id: CellTest) -> Table:
+    """Return a whole table. The two tests recognise a column's name and an image's id, to find the header by."""
+    pieces: dict[str, list[Strings]] = {}
+    cells = 0
+    for chunk in read_chunks(path, is_heading=is_heading, is_id=is_id):
+        for name, values in chunk.columns.items():
+            pieces.setdefault(name, []).append(values)
+            cells += len(values)
+        if cells > MAX_CELLS:
+            raise TwostageError(f"{path} is over the limit of {MAX_CELLS:,} cells. Remove the columns you do not need.")
+    columns = {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}
+    return Table(str(path), {name: values for name, values in columns.items() if any(values) or not unnamed(name)})
+
+
+def read_chunks(path: StrPath, *, is_heading: CellTest, is_id: CellTest) -> Iterator[Table]:
+    """Yield a table some rows at a time, without its title, empty rows and repeats of the header."""
+    rows = ((line, row) for line, row in enumerate(_rows(Path(path)), 1) if "".join(row).strip())
+    head = [(line, [cell.strip() for cell in row]) for line, row in islice(rows, _HEAD)]
+    start, header = _find_header([row for _, row in head], is_heading, is_id) if head else (0, [])
+    if start == len(head):
+        raise TwostageError(f"{path} has no rows of data. Check that it is the right file.")
+    if len(header) > MAX_COLUMNS:
+        raise TwostageError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Give it one row per image.")
+    names = _column_names(header)
+    body = (_fitted(row, len(names), path, line) for line, row in chain(head[start:], rows) if row != header)
+    while chunk := list(islice(body, _CHUNK_CELLS // len(names))):
+        yield Table(str(path), dict(zip(names, map(_column, zip(*chunk, strict=True)), strict=True)))
+
+
+def unnamed(name: str) -> bool:
+    """Tell whether a column had no heading, here or when pandas read it."""
+    return bool(re.fullmatch(r"column \d+|Unnamed: [\d.]+", name))
+
+
+def _column(cells: Row) -> Strings:
+    """Return the cells stripped, with equal ones sharing their memory."""
+    distinct = set(cells)
+    return strings(map(dict(zip(distinct, map(str.strip, distinct), strict=True)).__getitem__, cells))
+
+
+def _fitted(row: Row, width: int, path: StrPath, line: int) -> Row:
+    if len(row) == width:
+        return row
+    if "".join(row[width:]).strip():
+        raise TwostageError(
+            f'{path}, row {line} ("{row[0][:40]}"): {len(row)} cells where the table has {width} columns. '
+            "Put quotes around values that hold the separator."
+        )
+    return [*row, *[""] * width][:width]
+
+
+def _column_names(header: Row) -> list[str]:
+    seen: Counter[str] = Counter()
+    names = []
+    for position, cell in enumerate(header, 1):
+        name = " ".join(cell.split()) or f"column {position}"
+        while seen[name]:
+            name += f" ({position})"
+        seen[name] += 1
+        names.append(name)
+    return names
+
+
+def _find_header(head: list[list[str]], is_heading: CellTest, is_id: CellTest) -> tuple[int, list[str]]:
+    """Return where the data starts among the first rows, and the header, which is blank where there is none."""
+    filled = [sum(map(bool, row)) for row in head]
+    least = max(min(2, max(filled)), sorted(filled)[len(filled) // 2] // 2)
+    header = None
+    for at, row in enumerate(head):
+        if filled[at] < least and not any(map(is_id, row)):
+            continue
+        data = _looks_like_data(row, head[at + 1 :], is_id)
+        known = any(map(is_heading, row)) and not (data and is_id(row[0]))
+        if data and not known:
+            if header is None:
+                return at, [""] * max(map(len, head[at:]))
+            break
+        # A title may have several cells too, so a later row takes over if it is more like a header.
+        likeness = (known, filled[at])
+        if header is None or likeness > header[0]:
+            header = likeness, at
+        elif header[0][0]:
+            break
+    at = header[1] if header else 0
+    return at + 1, head[at]
+
+
+def _looks_like_data(row: Row, below: list[list[str]], is_id: CellTest) -> bool:
+    cells = [cell for cell in row if cell]
+    numbers = [cell for cell in cells if number(cell) is not None]
+    if len(numbers) > 2 and numbers == [str(count) for count in range(len(numbers))]:
+        return False  # The headings that pandas gives to an array's columns.
+    if len(numbers) == len(cells) or any(is_id(cell) or stem(cell) != cell for cell in cells):
+        return True
+    columns = zip_longest(*below[:5], fillvalue="")
+    return any(
+        cell not in ("", *numbers[:2]) and _shape(cell) in map(_shape, column)
+        for cell, column in zip(row, columns, strict=False)
+    )
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise TwostageError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB for a table. Make it smaller.")
+        yield from _sheet_rows(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _text_rows(path)
+    except OSError as error:
+        raise TwostageError(f"cannot read the table {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise TwostageError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.') from error
+
+
+def _text_rows(path: Path) -> Iterator[Row]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        lines = iter(lambda: file.readline(_MAX_LINE), "")
+        head = list(islice(lines, _HEAD))
+        if any("\0" in line or len(line) == _MAX_LINE for line in head):
+            raise TwostageError(f'{path} is not a table of UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.')
+        try:
+            # On a tie the comma loses, because it may be a decimal mark.
+            separator = max("\t;|,", key=lambda separator: _agreement(head, separator))
+            reader = csv.reader(chain(head, lines), delimiter=separator, skipinitialspace=True, strict=True)
+            yield from reader
+        except csv.Error as error:
+            raise TwostageError(f"{path} is not valid CSV: {error}. Look for a stray quotation mark.") from error
+
+
+def _agreement(lines: list[str], separator: str) -> int:
+    """Return how many of the lines the separator splits."""
+    return sum(len(row) > 1 for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
+
+
+def _sheet_rows(path: Path) -> Iterator[Row]:
+    import openpyxl
+
+    with path.open("rb") as file:
+        try:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
+            sheets = [
+                sheet for sheet in book.worksheets if sheet.sheet_state == "visible" and any(map(any, sheet.values))
+            ]
+            if len(sheets) > 1:
+                log.warning(f'{path} has {len(sheets)} sheets; only the first, "{sheets[0].title}", is read.')
+            for row in sheets[0].values if sheets else ():
+                yield ["" if cell is None else str(cell) for cell in row]
+        except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
+            raise TwostageError(f"{path} is not a readable workbook ({error}). Save it again, or as CSV.") from error
