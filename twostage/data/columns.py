@@ -31,6 +31,17 @@ def named(table: Table, *patterns: re.Pattern[str]) -> list[str]:
     return [name for name in table.columns if any(pattern.fullmatch(column_key(name)) for pattern in patterns)]
 
 
+def group_columns(table: Table, besides: list[str]) -> dict[str, str]:
+    """Return the columns that give a Dataset's `patients` and `lesions`. `patient_id` is preferred to `patient`."""
+    found = {
+        field: [name for name in named(table, pattern) if name not in besides]
+        for field, pattern in (("patients", PATIENT), ("lesions", LESION))
+    }
+    return {
+        field: max(names, key=lambda name: column_key(name).endswith("id")) for field, names in found.items() if names
+    }
+
+
 def is_heading(cell: str, given: Iterable[str | None] = ()) -> bool:
     """Tell whether a cell is a usual column name, or one that the user gave."""
     key = column_key(cell)

@@ -1,4 +1,8 @@
-"""Finding resized and recompressed copies of a picture from grey thumbnails."""
+"""Finding resized and recompressed copies of a picture from grey thumbnails.
+
+Two thumbnails show one picture if they correlate and their fine detail does too. Correlation alone cannot tell a
+retouched copy from another round lesion, and a dermoscope's black frame makes any two images correlate.
+"""
 
 from collections.abc import Iterator
 
@@ -7,26 +11,46 @@ import numpy as np
 from twostage.arrays import Floats, Ints, Pixels
 from twostage.messages import log
 
-MIN_CORRELATION = 0.99
+MIN_CORRELATION = 0.96
+MIN_DETAIL_CORRELATION = 0.7
 MIN_CONTRAST = 1.0
 """A thumbnail whose standard deviation is lower, in grey levels, is flat and matches nothing."""
 
+_DETAIL_LIMIT = 8
+_BLACK = 24
 _FREQUENCIES = 6
 _LEAF = 256
 _BLOCK = 4096
 _ROUNDING = 1e-4
-_LONG_SEARCH = 100_000
+_ROWS_IN_A_SECOND = 30_000
 
 
 def find_copies(thumbnails: Pixels) -> Iterator[tuple[Ints, Ints]]:
     """Yield, a block at a time, the pairs of rows whose whole images or whose centre squares are the same picture."""
-    if len(thumbnails) > _LONG_SEARCH and thumbnails.shape[1]:
-        log.info(f"Looking for copies among {len(thumbnails):,} images.")
+    if thumbnails.size and (seconds := (len(thumbnails) / _ROWS_IN_A_SECOND) ** 1.8) > 5:
+        log.info(f"Looking for copies among {len(thumbnails):,} images, which takes roughly {seconds:.0f} s.")
     for view in range(thumbnails.shape[1]):
         grey = thumbnails[:, view]
         for left, right in _candidates(grey):
-            i, j = np.nonzero(_unit(grey[left]) @ _unit(grey[right]).T >= MIN_CORRELATION)
-            yield left[i], right[j]
+            # Few pairs share their detail, so that test goes first.
+            same = _detail(grey[left]) @ _detail(grey[right]).T >= MIN_DETAIL_CORRELATION
+            if (hit := same.any(axis=0)).any():
+                right = right[hit]
+                i, j = np.nonzero(same[:, hit] & (_unit(grey[left]) @ _unit(grey[right]).T >= MIN_CORRELATION))
+                yield left[i], right[j]
+
+
+def _detail(grey: Pixels) -> Floats:
+    """Return the Laplacians as unit rows: clipped, so that no one edge decides, and zero beside black."""
+    levels = grey.astype(np.int16)
+    around = levels[:, 2:, 1:-1] + levels[:, :-2, 1:-1] + levels[:, 1:-1, 2:] + levels[:, 1:-1, :-2]
+    detail = (4 * levels[:, 1:-1, 1:-1] - around).clip(-_DETAIL_LIMIT, _DETAIL_LIMIT)
+    lit = grey >= _BLACK
+    lit = lit[:, 2:] & lit[:, 1:-1] & lit[:, :-2]
+    detail *= lit[:, :, 2:] & lit[:, :, 1:-1] & lit[:, :, :-2]
+    rows = detail.reshape(len(grey), -1).astype(np.float32)
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(min=1)[:, None]
+    return rows
 
 
 def _unit(grey: Pixels) -> Floats:

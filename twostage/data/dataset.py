@@ -74,41 +74,42 @@ def relabel(
 ) -> Dataset:
     """Return the same rows joined to the tables. A label table replaces all labels; other columns add to the old."""
     matches = _read_tables(dataset, [labels, metadata], id_column, [label_column, group_column])
-    used = [{match.column, *columns.index_columns(match.table)} for match in matches]
-
-    def locate(wanted: str, option: str) -> tuple[int, str]:
-        table, name = columns.locate([match.table for match in matches], wanted, option)
-        return next(at for at, match in enumerate(matches) if match.table is table), name
-
-    grouping = {"links": [locate(group_column, "--group-column")] if group_column else []}
-    label_at, label_names = 0, []
-    if labels or label_column:
-        if label_column:
-            label_at, name = locate(label_column, "--label-column")
-            found = column_labels(matches[label_at].table, name)
-        else:
-            found = find_labels(matches[0].table, [*used[0], *(name for at, name in grouping["links"] if at == 0)])
-        label_names = found.columns
-        dataset = _with_labels(dataset, matches[label_at], found)
-    for field, pattern in (("patients", columns.PATIENT), ("lesions", columns.LESION)):
-        names = ([name for name in columns.named(match.table, pattern) if name not in label_names] for match in matches)
-        # "patient_id" is a better guess than "patient".
-        grouping[field] = [(at, max(candidates, key=len)) for at, candidates in enumerate(names) if candidates]
-
+    link_table, link = _locate(matches, group_column, "--group-column")
+    label_table, label = _locate(matches, label_column, "--label-column")
+    if labels and not label_column:
+        label_table = matches[0]
+    known = {field: getattr(dataset, field) for field in ("patients", "lesions", "links")}
     extra = dict(dataset.metadata)
-    for at, match in enumerate(matches):
-        groups = {field: name for field, places in grouping.items() for place, name in places if place == at}
-        own_labels = label_names if at == label_at else []
-        _log_columns(match, own_labels, list(dict.fromkeys(groups.values())))
+    # The label table goes last, so that its values win.
+    for match in reversed(matches):
+        table = match.table
+        groups = {"links": link} if match is link_table else {}
+        label_names = []
+        if match is label_table:
+            found = column_labels(table, label) if label else find_labels(table, [match.column, *groups.values()])
+            label_names = found.columns
+            dataset = _with_labels(dataset, match, found)
+        groups |= columns.group_columns(table, besides=label_names)
+        _log_columns(match, label_names, list(dict.fromkeys(groups.values())))
         for field, name in groups.items():
-            known = _group_ids(match, name, len(dataset))
-            dataset = replace(dataset, **{field: np.where(known == "", getattr(dataset, field), known)})  # type: ignore[arg-type]
-        for name, values in match.table.columns.items():
-            if name not in {*used[at], *own_labels, *groups.values()}:
-                known = _spread(match, values, len(dataset))[0]
-                extra[name] = np.where(known == "", extra[name], known) if name in extra else known
+            known[field] = _over(_group_ids(match, name, len(dataset)), known[field])
+        used = {match.column, *columns.index_columns(table), *label_names, *groups.values()}
+        for name in [name for name in table.columns if name not in used]:
+            extra[name] = _over(_spread(match, table.columns.pop(name), len(dataset))[0], extra.get(name))
+    dataset = replace(dataset, **known, metadata=extra)
     _log_gaps(dataset)
-    return replace(dataset, metadata=extra)
+    return dataset
+
+
+def _locate(matches: list[Match], wanted: str | None, option: str) -> tuple[Match | None, str]:
+    if not wanted:
+        return None, ""
+    table, name = columns.locate([match.table for match in matches], wanted, option)
+    return next(match for match in matches if match.table is table), name
+
+
+def _over(new: Strings, old: Strings | None) -> Strings:
+    return new if old is None else np.where(new == "", old, new)
 
 
 def _read_tables(
@@ -165,9 +166,10 @@ def _group_ids(match: Match, name: str, count: int) -> Strings:
     spread, disputes = _spread(match, strings(map(known.__getitem__, values)), count)
     for image, choices in disputes.items():
         if len(set(map(group_key, choices))) > 1:
+            image_id = match.table.columns[match.column][match.images == image][0]
             raise TwostageError(
-                f"{match.table.name} gives {match.table.columns[match.column][match.images == image][0]} several values "
-                f'of "{name}": {columns.listing(choices)}. Keep the row that is right.'
+                f'{match.table.name} gives {image_id} several values of "{name}": {columns.listing(choices)}. '
+                "Keep the row that is right."
             )
     return spread
 
@@ -183,3 +185,12 @@ def _log_columns(match: Match, labels: list[str], groups: list[str]) -> None:
 def _log_gaps(dataset: Dataset) -> None:
     if dataset.classes and len(unlabelled := dataset.ids[dataset.labels < 0]):
         log.warning(f"No label for {len(unlabelled):,} of {len(dataset):,} images (such as {unlabelled[0]}).")
+    if any(dataset.patients):
+        owners = Counter(
+            lesion for lesion, patient in set(zip(dataset.lesions, dataset.patients, strict=True)) if patient
+        )
+        if shared := sorted(lesion for lesion, count in owners.items() if lesion and count > 1):
+            log.warning(
+                f"Patients who share a lesion id ({columns.listing(shared, 3)}) are put in one group. "
+                "If lesions are numbered within each patient, rename the lesion column."
+            )

@@ -107,7 +107,7 @@ def _ids(paths: list[str]) -> list[str]:
     """Return each file's stem or, where stems repeat, its path below the folder that holds all the files."""
     stems = [stem(path.rpartition(os.sep)[2]) for path in paths]
     counts = Counter(stems)
-    start = os.path.commonprefix([paths[0], paths[-1]]).rfind(os.sep) + 1
+    start = os.path.commonprefix([paths[0], paths[-1]]).rfind(os.sep) + 1  # noqa: RUF071 (it copes with two drives)
     return [
         name if counts[name] == 1 else path[start:].replace(os.sep, "/")
         for name, path in zip(stems, paths, strict=True)

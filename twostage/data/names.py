@@ -46,6 +46,11 @@ def column_key(name: str) -> str:
     return "".join(filter(str.isalnum, folded(name)))
 
 
+def shape(text: str) -> str:
+    """Return the text with each run of digits as one 0, which the members of a numbered series have in common."""
+    return re.sub(r"\d+", "0", text)
+
+
 def number(text: str) -> float | None:
     """Return the value of a number written with a decimal point or comma, or None for other text."""
     try:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from twostage.arrays import Strings, strings
-from twostage.data.names import column_key, number, stem
+from twostage.data.names import column_key, number, shape, stem
 from twostage.errors import TwostageError
 from twostage.files import StrPath
 from twostage.messages import log
@@ -108,43 +108,48 @@ def _column_names(header: Row) -> list[str]:
 def _find_header(head: list[list[str]], is_heading: CellTest, is_id: CellTest) -> tuple[int, list[str]]:
     """Return where the data starts among the first rows, and the header, which is blank where there is none."""
     filled = [sum(map(bool, row)) for row in head]
-    least = max(min(2, max(filled)), sorted(filled)[len(filled) // 2] // 2)
-    header = None
+    # A title may hold a word such as "Name" too, so the fullest row with most of them wins.
+    known = {}
     for at, row in enumerate(head):
-        if filled[at] < least and not any(map(is_id, row)):
-            continue
-        data = _looks_like_data(row, head[at + 1 :], is_id)
-        known = any(map(is_heading, row)) and not (data and is_id(row[0]))
-        if data and not known:
-            if header is None:
-                return at, [""] * max(map(len, head[at:]))
+        others = [other for other in head if other != row]
+        headings = [
+            cell
+            for position, cell in enumerate(row)
+            if is_heading(cell) and not any(other[position : position + 1] == [cell] for other in others)
+        ]
+        if headings and not is_id(row[0]) and not any(map(_is_fraction, row)):
+            known[at] = filled[at], len(headings)
+        elif any(map(is_id, row)) and filled[at] > 1:
             break
-        # A title may have several cells too, so a later row takes over if it is more like a header.
-        likeness = (known, filled[at])
-        if header is None or likeness > header[0]:
-            header = likeness, at
-        elif header[0][0]:
-            break
-    at = header[1] if header else 0
-    return at + 1, head[at]
+    if known and filled[best := max(known, key=known.__getitem__)] >= min(2, max(filled)) - (not head[best][0]):
+        return best + 1, head[best]
+    least = max(min(2, max(filled)), sorted(filled)[len(filled) // 2] // 2)
+    rows = [at for at, row in enumerate(head) if filled[at] >= least or is_id(row[0])]
+    data = next((at for at in rows if _looks_like_data(head[at], head[at + 1 :], is_id)), rows[0] + 1)
+    if data == rows[0]:
+        return data, [""] * max(map(len, head[data:]))
+    best = max(reversed(range(data)), key=filled.__getitem__)
+    return best + 1, head[best]
+
+
+def _is_fraction(cell: str) -> bool:
+    return not cell.isalnum() and number(cell) is not None
 
 
 def _looks_like_data(row: Row, below: list[list[str]], is_id: CellTest) -> bool:
     cells = [cell for cell in row if cell]
     numbers = [cell for cell in cells if number(cell) is not None]
-    if len(numbers) > 2 and numbers == [str(count) for count in range(len(numbers))]:
-        return False  # The headings that pandas gives to an array's columns.
+    # pandas heads an array's columns 0, 1, 2 and so on.
+    counted = len(numbers) > 1 and numbers == [str(count) for count in range(len(numbers))]
+    if counted and len(numbers) > 2:
+        return False
     if len(numbers) == len(cells) or any(is_id(cell) or stem(cell) != cell for cell in cells):
         return True
     columns = zip_longest(*below[:5], fillvalue="")
     return any(
-        cell not in ("", *numbers[:2]) and _shape(cell) in map(_shape, column)
+        cell and not (counted and cell in numbers) and shape(cell) in map(shape, column)
         for cell, column in zip(row, columns, strict=False)
     )
-
-
-def _shape(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell)
 
 
 def _rows(path: Path) -> Iterator[Row]:

@@ -1,0 +1,194 @@
+"""Features computed elsewhere, from an .npz archive or a table."""
+
+import hashlib
+from collections import Counter
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from twostage.arrays import Array, Floats, Strings, strings
+from twostage.data import columns
+from twostage.data.labels import encode, tidy
+from twostage.data.names import group_key, number, shape
+from twostage.data.records import Dataset
+from twostage.data.tables import Table, read_chunks, unnamed
+from twostage.errors import TwostageError
+from twostage.files import StrPath
+from twostage.messages import log
+
+_NPZ_FIELDS = {"ids": "ids", "labels": "labels", "groups": "links"}
+_BLOCK = 8192
+
+Columns = dict[str, Strings]
+
+
+def read_features(path: StrPath) -> tuple[Floats, Dataset]:
+    """Return float32 features, a row per image, and what the file says of those images."""
+    path = Path(path)
+    # A value too large for float32 becomes infinite, and is refused below with its row.
+    with np.errstate(over="ignore"):
+        features, fields, metadata = _read_npz(path) if path.suffix.lower() in (".npz", ".npy") else _read_table(path)
+    ids = fields["ids"] if "ids" in fields else _made_up_ids(features)
+    _check(path, features, ids)
+    blank = np.full(len(ids), "", dtype=object)
+    labels, classes = encode(tidy(fields.get("labels", blank)), str(path))
+    patients, lesions, links = (
+        strings(value if group_key(value) else "" for value in fields.get(field, blank))
+        for field in ("patients", "lesions", "links")
+    )
+    return features, Dataset(
+        ids=ids,
+        paths=blank,
+        labels=labels,
+        classes=classes,
+        patients=patients,
+        lesions=lesions,
+        links=links,
+        metadata=metadata,
+    )
+
+
+def _made_up_ids(features: Floats) -> Strings:
+    """Return ids that another file's rows cannot share by accident, as bare row numbers would."""
+    digest = hashlib.sha256(features.data).hexdigest()[:8]
+    return strings(f"{digest}-{row}" for row in range(len(features)))
+
+
+def _check(path: Path, features: Floats, ids: Strings) -> None:
+    if not all(ids):
+        raise TwostageError(f"{path}: row {list(ids).index('') + 1} of the features has no id. Give it one.")
+    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+        raise TwostageError(f"{path} repeats the ids {columns.listing(repeated, 3)}. Keep one row per image.")
+    blocks = (features[start : start + _BLOCK] for start in range(0, len(ids), _BLOCK))
+    if len(bad := ids[~np.concatenate([np.isfinite(block).all(axis=1) for block in blocks])]):
+        raise TwostageError(
+            f"{path} has NaN or infinite features for {columns.listing(bad, 3)}. Remove or recompute those rows."
+        )
+
+
+def _read_npz(path: Path) -> tuple[Floats, Columns, Columns]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            keys = archive.files
+            arrays = {key: np.asarray(archive[key]) for key in ("features", *_NPZ_FIELDS) if key in keys}
+    except Exception as error:  # NumPy passes on whatever its zip and header readers raise.
+        raise TwostageError(
+            f"cannot read {path} as an .npz archive: {error}. "
+            "Write it with numpy.savez(path, features=...), and text as values.astype(str): pickles are never loaded."
+        ) from error
+    if "features" not in arrays:
+        raise TwostageError(
+            f'{path} holds {columns.listing(keys) or "nothing"} but no "features". Save them under that key.'
+        )
+    if ignored := [key for key in keys if key not in arrays]:
+        log.warning(f"{path}: ignoring {columns.listing(ignored)}; the keys read are features, ids, labels and groups.")
+    features = arrays.pop("features")
+    if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
+        raise TwostageError(
+            f'{path}: "features" is {features.dtype} of shape {features.shape}. Save real numbers, one row per image.'
+        )
+    for key, values in arrays.items():
+        if values.shape not in ((len(features),), (len(features), 1)):
+            raise TwostageError(
+                f'{path}: "{key}" has shape {values.shape}, but there are {len(features):,} rows of features. '
+                "Save one value per row."
+            )
+    fields = {_NPZ_FIELDS[key]: _text(values) for key, values in arrays.items()}
+    # -1 marks an unlabelled row, as in a cache, unless the labels are -1 and 1.
+    if "labels" in fields and arrays["labels"].dtype.kind in "if" and (arrays["labels"] == 0).any():
+        fields["labels"][arrays["labels"].ravel() == -1] = ""
+    return np.ascontiguousarray(features, dtype=np.float32), fields, {}
+
+
+def _text(values: Array) -> Strings:
+    items = values.ravel().tolist()
+    return strings(
+        (item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item)).strip() for item in items
+    )
+
+
+def _read_table(path: Path) -> tuple[Floats, Columns, Columns]:
+    chunks = read_chunks(path, is_heading=columns.is_heading, is_id=lambda cell: False)
+    first = next(chunks)
+    roles, numeric = _roles(first)
+    index = columns.index_columns(first)
+    text: dict[str, list[Strings]] = {name: [] for name in first.columns if name not in numeric and name not in index}
+    blocks: list[Floats] = []
+    for chunk in chain([first], chunks):
+        blocks.append(_numbers(chunk, numeric, roles.get("ids"), sum(map(len, blocks))))
+        for name, pieces in text.items():
+            pieces.append(chunk.columns[name])
+    features = np.concatenate(blocks)
+    _refuse_codes(path, features, numeric)
+    whole = {name: np.concatenate(pieces) for name, pieces in text.items()}
+    metadata = {name: values for name, values in whole.items() if name not in roles.values() and any(values)}
+    chosen = "".join(f'; {role.replace("links", "groups")} from "{name}"' for role, name in roles.items())
+    kept = f"; not features: {columns.listing(metadata)}" if metadata else ""
+    log.info(f'{path}: {len(numeric):,} features, from "{numeric[0]}" to "{numeric[-1]}"{chosen}{kept}.')
+    return features, {role: whole[name] for role, name in roles.items()}, metadata
+
+
+def _roles(table: Table) -> tuple[dict[str, str], list[str]]:
+    """Return the columns that fill a Dataset's fields, and the feature columns, judged by the first rows."""
+    ids = columns.named(table, columns.IMAGE) + columns.named(table, columns.ID)
+    # A column "y" of fractions is a coordinate.
+    labels = [name for name in columns.named(table, columns.LABEL) if not _has_fractions(table.columns[name])]
+    links = columns.named(table, columns.GROUP)
+    described = columns.named(table, columns.PATIENT, columns.LESION, columns.DESCRIPTIVE)
+    excluded = {*ids, *labels, *links, *described, *columns.index_columns(table)}
+    rest = {name: values for name, values in table.columns.items() if name not in excluded and any(values)}
+    words = [name for name, values in rest.items() if all(number(value) is None for value in values)]
+    if not (numeric := [name for name in rest if name not in words]):
+        raise TwostageError(
+            f"{table.name} has no columns of numbers to use as features. Check that it is the right file."
+        )
+    ids = ids or [name for name in words if len(set(rest[name])) == len(rest[name])][:1]
+    if len(labels) > 1:
+        raise TwostageError(
+            f"{table.name} has several columns that could be the label: {columns.listing(labels)}. Keep only one."
+        )
+    if not labels and len(others := [name for name in words if name not in ids]) == 1:
+        labels = others
+    roles = {role: names[0] for role, names in (("ids", ids), ("labels", labels), ("links", links)) if names}
+    return roles | columns.group_columns(table, besides=[]), numeric
+
+
+def _has_fractions(values: Strings) -> bool:
+    return any(value % 1 > 0 for value in map(number, values) if value is not None)
+
+
+def _numbers(chunk: Table, names: list[str], id_column: str | None, rows_before: int) -> Floats:
+    cells: Array = np.column_stack([chunk.columns[name] for name in names])
+    try:
+        return cells.astype(np.float32)
+    except ValueError:
+        # Beside decimal points, a comma may as well separate thousands.
+        points = any("." in cell for cell in cells.flat)
+        values = [None if points and "," in cell else number(cell) for cell in cells.flat]
+    if None in values:
+        row, column = divmod(values.index(None), len(names))
+        place = chunk.columns[id_column][row] if id_column else f"row {rows_before + row + 1} of the features"
+        raise TwostageError(
+            f'{chunk.name}: {place} has "{cells[row, column][:40]}" in column "{names[column]}". '
+            "Write a number there, with the same decimal mark throughout, or remove the row."
+        )
+    return np.array(values, np.float32).reshape(cells.shape)
+
+
+def _refuse_codes(path: Path, features: Floats, names: list[str]) -> None:
+    """Refuse whole-number columns that stand out from the features: a label among them would give a perfect score."""
+    whole = (features == features.round()).all(axis=0)
+    series, count = Counter(map(shape, names)).most_common(1)[0]
+    # Headings such as f0, f1, f2 vouch for their columns. Bare numbers do so only where every feature is whole.
+    vouched = count > 1 and (whole.all() or not (unnamed(series) or series == "0"))
+    codes = [
+        name
+        for name, suspect in zip(names, whole & (features != features[0]).any(axis=0), strict=True)
+        if suspect and not name.lower().startswith("feature") and not (vouched and shape(name) == series)
+    ]
+    if codes:
+        raise TwostageError(
+            f"{path} has only whole numbers in {columns.listing(codes)}, as an id, a label or a group would. "
+            'Head such a column "id", "label" or "group", remove it, or begin its heading with "feature".'
+        )
