@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 
 from twostage.data.names import column_key
 from twostage.data.tables import Table, unnamed
@@ -23,6 +24,7 @@ DESCRIPTIVE = re.compile(
 )
 """Columns that are never taken for the label or for a feature."""
 
+_INDEX = re.compile(r"|index|idx|row|no|level0")
 _ROLES = (IMAGE, ID, LABEL, PATIENT, LESION)
 
 
@@ -50,21 +52,15 @@ def is_heading(cell: str, given: Iterable[str | None] = ()) -> bool:
 
 def index_columns(table: Table) -> list[str]:
     """Return the columns of row numbers, as pandas and R write them."""
-    return [
-        name
-        for position, (name, values) in enumerate(table.columns.items())
-        if (
-            column_key(name) in ("", "index", "idx", "row", "no", "level0")
-            or (unnamed(name) and _leads(table, position))
-        )
-        and all(map(str.isdigit, values))
-    ]
-
-
-def _leads(table: Table, position: int) -> bool:
-    """Tell whether the column is among the nameless ones that precede a header."""
     names = list(table.columns)
-    return all(map(unnamed, names[:position])) and not all(map(unnamed, names))
+    leading = list(takewhile(unnamed, names))
+    if leading == names:
+        # Without a header only the values tell: a first column that counts, beside an id and a label.
+        first = table.columns[names[0]].tolist()
+        counts = (list(map(str, range(start, start + len(first)))) for start in (0, 1))
+        leading = names[:1] if len(names) > 2 and first in counts else []
+    candidates = (name for name in names if name in leading or _INDEX.fullmatch(column_key(name)))
+    return [name for name in candidates if all(map(str.isdigit, table.columns[name]))]
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

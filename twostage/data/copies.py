@@ -18,7 +18,8 @@ MIN_CONTRAST = 1.0
 
 _DETAIL_LIMIT = 8
 _BLACK = 24
-_FREQUENCIES = 6
+_FREQUENCIES = 8
+_AXES = 31
 _LEAF = 256
 _BLOCK = 4096
 _ROUNDING = 1e-4
@@ -65,7 +66,8 @@ def _unit(grey: Pixels) -> Floats:
 def _sketch(grey: Pixels) -> tuple[Ints, Floats]:
     """Return the rows that are not flat, and short unit vectors whose dot products bound correlation from above.
 
-    A vector holds the lowest cosine frequencies and the length of the rest: u·v <= Pu·Pv + |u − Pu| |v − Pv|.
+    A vector holds the principal components of the lowest cosine frequencies, and the length of the rest:
+    u·v <= Pu·Pv + |u − Pu| |v − Pv|.
     """
     side = grey.shape[1]
     waves = np.cos(np.outer(np.arange(side) + 0.5, np.arange(_FREQUENCIES)) * np.pi / side)
@@ -74,10 +76,9 @@ def _sketch(grey: Pixels) -> tuple[Ints, Floats]:
     blocks = (_unit(grey[start : start + _LEAF]) for start in range(0, len(grey), _LEAF))
     lows, kept = map(np.concatenate, zip(*((unit @ basis, unit.any(axis=1)) for unit in blocks), strict=True))
     lows = lows[kept]
+    lows = lows @ np.linalg.eigh(lows.T @ lows)[1][:, -_AXES:]
     rest = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", lows, lows), 0))
-    points = np.column_stack([lows, rest])
-    # Principal axes change no distance, and make the boxes of a k-d tree tight.
-    return np.flatnonzero(kept), points @ np.linalg.eigh(points.T @ points)[1]
+    return np.flatnonzero(kept), np.column_stack([lows, rest])
 
 
 def _leaves(points: Floats, rows: Ints) -> list[Ints]:
@@ -109,6 +110,5 @@ def _candidates(grey: Pixels) -> Iterator[tuple[Ints, Ints]]:
             scores = own @ points[others].T
             if start == 0:
                 np.fill_diagonal(scores, 0)
-            close = scores >= bound
-            if (hit := close.any(axis=1)).any():
-                yield rows[leaf[hit]], rows[others[close[hit].any(axis=0)]]
+            if (hit := scores.max(axis=0) >= bound).any():
+                yield rows[leaf[scores[:, hit].max(axis=1) >= bound]], rows[others[hit]]

@@ -168,7 +168,7 @@ def _numbers(chunk: Table, names: list[str], id_column: str | None, rows_before:
         values = [None if points and "," in cell else number(cell) for cell in cells.flat]
     if None in values:
         row, column = divmod(values.index(None), len(names))
-        place = chunk.columns[id_column][row] if id_column else f"row {rows_before + row + 1} of the features"
+        place = (id_column and chunk.columns[id_column][row]) or f"row {rows_before + row + 1} of the features"
         raise TwostageError(
             f'{chunk.name}: {place} has "{cells[row, column][:40]}" in column "{names[column]}". '
             "Write a number there, with the same decimal mark throughout, or remove the row."

@@ -18,7 +18,7 @@ from twostage.messages import log
 
 _MASK = re.compile(r"_(superpixels|segmentation|attribute_[a-z_]+)\.\w+$", re.IGNORECASE)
 _SYSTEM = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
-_GENERIC = r"(images?|imgs?|photos?|pictures?|data|dataset|set|dir|input|files|jpe?g|png|raw|all|unlabell?ed|\W|_)"
+_GENERIC = r"(images?|imgs?|photos?|pictures?|data|set|dir|input|files|jpe?g|png|raw|unlabell?ed|\W|_)"
 _CONTAINER = re.compile(rf"{_GENERIC}*|(isic|isbi|ham10000).*|(.*[\W_])?(part|batch|chunk|shard|fold|images)[\W_]*\d+")
 
 Folders = tuple[str, ...]

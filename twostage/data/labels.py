@@ -15,7 +15,7 @@ MAX_CLASSES = 1000
 
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 _ISIC_2017 = {"melanoma", "seborrheickeratosis"}
-_NEVER_A_CLASS = {"nan", "#n/a", "<na>", "?", "-"}
+_NEVER_A_CLASS = {"nan", "#n/a", "<na>", "?", "-", "#div/0!", "#name?", "#ref!", "#value!"}
 
 
 class Labels(NamedTuple):
@@ -40,7 +40,7 @@ def find_labels(table: Table, taken: list[str]) -> Labels:
     excluded = {*taken, *others, *columns.index_columns(table)}
     free = [name for name, values in table.columns.items() if name not in excluded and any(values)]
     candidates = [name for name in columns.named(table, columns.LABEL) if name in free]
-    flags = [name for name in free if all(folded(plain(value)) in _FLAGS for value in set(table.columns[name]))]
+    flags = [name for name in free if _mostly_flags(table.columns[name])]
     # One-hot columns may be called class_1, class_2 and so on.
     numbered = all(name in flags and column_key(name)[-1].isdigit() for name in candidates)
     if len(flags) > 1 and numbered and (labels := _one_hot(table, flags, alone=flags == free)):
@@ -62,12 +62,12 @@ def find_labels(table: Table, taken: list[str]) -> Labels:
 def tidy(values: Strings) -> Strings:
     """Return each class under its commonest spelling, and a blank for each missing value."""
     counts = Counter(values)
-    keys = {value: folded(plain(value)) for value in counts}
+    keys = {value: folded(plain(value)).rstrip(".") for value in counts}
     spelling = {keys[value]: plain(value) for value in sorted(sorted(counts, reverse=True), key=counts.__getitem__)}
     # "NA" and "None" can be classes among words, but among numbers they are gaps.
     words = [key for key in spelling if key not in PLACEHOLDERS]
     numeric = bool(words) and all(number(key) is not None for key in words)
-    spelling |= dict.fromkeys(PLACEHOLDERS - {"-1"} if numeric else _NEVER_A_CLASS, "")
+    spelling |= dict.fromkeys(_NEVER_A_CLASS | (PLACEHOLDERS - {"-1"} if numeric else {""}), "")
     return strings(spelling[keys[value]] for value in values)
 
 
@@ -89,11 +89,23 @@ def _same_classes(left: Strings, right: Strings) -> bool:
     return len(set(left)) == len(set(right)) == len(set(zip(left, right, strict=True)))
 
 
+def _mostly_flags(values: Strings) -> bool:
+    """Tell whether a column is one of 0 and 1, but perhaps for a slip."""
+    counts = Counter(filter(None, values))
+    return sum(counts[value] for value in counts if _flag(value) is not None) >= 0.75 * counts.total()
+
+
+def _flag(value: str) -> bool | None:
+    return _FLAGS.get(folded(plain(value)))
+
+
 def _one_hot(table: Table, flags: list[str], *, alone: bool) -> Labels | None:
     """Return the labels that 0/1 columns give, or None if too few rows mark exactly one for them to be classes."""
     marks = np.empty((len(table.columns[flags[0]]), len(flags)), bool)
+    slips = []
     for position, name in enumerate(flags):
-        meaning = {value: _FLAGS[folded(plain(value))] for value in set(table.columns[name])}
+        meaning = {value: _flag(value) for value in set(table.columns[name])}
+        slips += [(name, value) for value in meaning if meaning[value] is None]
         marks[:, position] = list(map(meaning.__getitem__, table.columns[name]))
     classes = strings(flags)
     if set(map(column_key, flags)) == _ISIC_2017:
@@ -101,5 +113,11 @@ def _one_hot(table: Table, flags: list[str], *, alone: bool) -> Labels | None:
     single = marks.sum(axis=1) == 1
     if single.mean() <= (0.5 if alone else 0.9):
         return None
+    if slips:
+        name, value = min(slips)
+        raise TwostageError(
+            f'{table.name} looks one-hot, but its column "{name}" holds "{value[:40]}". '
+            "Write 0 or 1 there, remove that row, or name the label with --label-column."
+        )
     faults = tuple((int(row), " and ".join(classes[marks[row]]) or "none") for row in np.flatnonzero(~single))
     return Labels(np.where(single, classes[marks.argmax(axis=1)], ""), flags, tuple(classes), faults)

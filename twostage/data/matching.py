@@ -103,6 +103,8 @@ def _id_candidates(table: Table) -> list[str]:
     """Return the columns that may hold ids. Row numbers come last, since they match numbered files by accident."""
     if candidates := columns.named(table, columns.IMAGE):
         return candidates
+    if all(map(unnamed, table.columns)):
+        return list(table.columns)
     index = columns.index_columns(table)
     excluded = {*index, *columns.named(table, columns.LABEL, columns.DESCRIPTIVE)}
     rest = {name: values for name, values in table.columns.items() if name not in excluded}

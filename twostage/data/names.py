@@ -11,17 +11,20 @@ PLACEHOLDERS = frozenset(
 """What people write where a patient, lesion or group is not known."""
 
 _WHOLE_NUMBER = re.compile(r"([-+]?\d+)[.,]0+")
+_SCIENTIFIC = re.compile(r"-?\d([.,]\d+)?[eE][-+]0\d")
 
 
 def plain(text: str) -> str:
-    """Return the text with single spaces, and a whole number without the decimals that a spreadsheet adds."""
-    whole = _WHOLE_NUMBER.fullmatch(text := " ".join(text.split()))
-    return whole[1] if whole else text
+    """Return the text with single spaces, and a whole number without the decimals that spreadsheets and NumPy add."""
+    text = " ".join(text.split())
+    if _SCIENTIFIC.fullmatch(text):
+        text = str(number(text))
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
 def folded(text: str) -> str:
     """Return the text without differences of case or of how accents are stored (macOS splits them off)."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text.casefold())
 
 
 def group_key(text: str) -> str:

@@ -61,7 +61,7 @@ def read_chunks(path: StrPath, *, is_heading: CellTest, is_id: CellTest) -> Iter
     rows = ((line, row) for line, row in enumerate(_rows(Path(path)), 1) if "".join(row).strip())
     head = [(line, [cell.strip() for cell in row]) for line, row in islice(rows, _HEAD)]
     start, header = _find_header([row for _, row in head], is_heading, is_id) if head else (0, [])
-    if start == len(head):
+    if all(row == header for _, row in head[start:]):
         raise TwostageError(f"{path} has no rows of data. Check that it is the right file.")
     if len(header) > MAX_COLUMNS:
         raise TwostageError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Give it one row per image.")
@@ -117,7 +117,9 @@ def _find_header(head: list[list[str]], is_heading: CellTest, is_id: CellTest) -
             for position, cell in enumerate(row)
             if is_heading(cell) and not any(other[position : position + 1] == [cell] for other in others)
         ]
-        if headings and not is_id(row[0]) and not any(map(_is_fraction, row)):
+        # Classes and features may be headed by numbers that are also the names of files.
+        names_image = is_id(row[0]) or any(is_id(cell) and not cell.isdigit() for cell in row)
+        if headings and not names_image and not any(map(_is_fraction, row)):
             known[at] = filled[at], len(headings)
         elif any(map(is_id, row)) and filled[at] > 1:
             break

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance
+
+from twostage.arrays import strings
+from twostage.data import copies
+from twostage.data.groups import link, overlap
+from twostage.data.images import read_image
+from twostage.data.records import Roster
+
+
+def roster(count, **given):
+    fields = dict.fromkeys(("ids", "hashes", "patients", "lesions", "links"), [""] * count) | given
+    thumbnails = fields.pop("thumbnails", np.empty((count, 0, 32, 32), np.uint8))
+    return Roster(thumbnails=thumbnails, **{name: strings(values) for name, values in fields.items()})
+
+
+def roster_of_files(paths):
+    return roster(len(paths), thumbnails=np.stack([read_image(str(path)).thumbnail for path in paths]))
+
+
+@pytest.fixture
+def drawn(tmp_path):
+    def save(images):
+        for position, image in enumerate(images):
+            image.save(tmp_path / f"{position}.jpg", quality=70)
+        return roster_of_files([tmp_path / f"{position}.jpg" for position in range(len(images))])
+
+    return save
+
+
+def test_groups_follow_any_chain_and_are_numbered_by_first_appearance():
+    pictures, groups = link(
+        roster(
+            7,
+            hashes=["z", "a", "b", "c", "d", "a", "e"],
+            patients=["", "", "P 1", " p  1", "", "", "x"],
+            lesions=["x", "", "", "7", "7.0", "", ""],
+            links=["", "", "", "", "g", "G", ""],
+        )
+    )
+    assert pictures.tolist() == [0, 1, 2, 3, 4, 1, 5]
+    assert groups.tolist() == [0, 1, 1, 1, 1, 1, 2]
+
+
+@pytest.mark.parametrize("placeholder", ["", " ", "NaN", "unknown", "N/A", "-1"])
+def test_placeholders_link_nothing(placeholder):
+    rows = roster(2, patients=[placeholder] * 2, lesions=[placeholder] * 2, links=[placeholder] * 2)
+    assert link(rows)[1].tolist() == [0, 1]
+    assert overlap(rows, rows).tolist() == ["", ""]
+
+
+def test_resized_cropped_and_brightened_copies_are_one_picture(drawn, lesion):
+    image = lesion(0)
+    changed = [
+        image.resize((120, 90)),
+        image.resize((150, 150)),
+        image.crop((40, 0, 280, 240)),
+        image.convert("L"),
+        ImageEnhance.Brightness(image).enhance(1.1),
+    ]
+    assert link(drawn([image, lesion(1), *changed]))[0].tolist() == [0, 1, 0, 0, 0, 0, 0]
+
+
+def test_a_black_frame_does_not_make_two_lesions_one_picture(drawn, lesion):
+    y, x = np.mgrid[:240, :320]
+    inside = (np.hypot(x - 160, y - 120) < 110)[..., None]
+    rows = drawn([Image.fromarray(np.asarray(lesion(seed)) * inside) for seed in (0, 1, 2, 0)])
+    assert np.corrcoef(rows.thumbnails[:2, 0].reshape(2, -1))[0, 1] > 0.99
+    assert link(rows)[0].tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_flat_thumbnails_match_nothing(count):
+    rows = roster(count, thumbnails=np.full((count, 2, 32, 32), 99, np.uint8))
+    assert link(rows)[0].tolist() == list(range(count))
+
+
+def test_the_search_misses_no_pair_that_comparing_all_would_find(monkeypatch):
+    monkeypatch.setattr(copies, "MIN_DETAIL_CORRELATION", -2)
+    monkeypatch.setattr(copies, "_BLOCK", 300)
+    rng = np.random.default_rng(0)
+    waves = np.cos(np.outer(rng.uniform(0, 0.02, 5), np.arange(1024)))
+    grey = (
+        (128 + 12 * rng.normal(size=(1500, 5)) @ waves + rng.normal(0, 2, (1500, 1024))).clip(0, 255).astype(np.uint8)
+    )
+    found = np.zeros((1500, 1500), bool)
+    for left, right in copies.find_copies(grey.reshape(-1, 1, 32, 32)):
+        found[left, right] = found[right, left] = True
+    margin = np.triu(np.corrcoef(grey) - copies.MIN_CORRELATION, 1)
+    assert (margin > 1e-5).sum() > 1000
+    assert found[margin > 1e-5].all()
+    assert not found[margin < -1e-5].any()
+
+
+def test_overlap_names_the_strongest_thing_shared():
+    ours = roster(
+        6,
+        hashes=["h", "1", "2", "3", "4", "5"],
+        ids=["isic_1", "ISIC_1_downsampled.JPG", "a", "b", "c", "d"],
+        lesions=["l", "l", "L", "", "", "p"],
+        patients=["p", "p", "p", "P ", "", "l"],
+        links=["g", "g", "g", "g", "g", ""],
+    )
+    theirs = roster(1, hashes=["h"], ids=["ISIC_1"], lesions=["l"], patients=["p"], links=["g"])
+    assert overlap(ours, theirs).tolist() == ["picture", "id", "lesion", "patient", "group", ""]
+
+
+def test_overlap_sees_copies_only_where_both_sides_have_thumbnails(drawn, lesion):
+    ours = drawn([lesion(0), lesion(1), lesion(1)])
+    assert overlap(ours, drawn([lesion(0).resize((160, 120))])).tolist() == ["picture", "", ""]
+    assert overlap(ours, roster(2)).tolist() == ["", "", ""]
+    assert overlap(roster(2), ours).tolist() == ["", ""]
+
+
+def test_the_repeats_of_isic_2016_are_found_and_nothing_else(shared):
+    paths = sorted((shared / "data/isic2016").glob("*/*.jpg"), key=lambda path: path.name)
+    pictures = link(roster_of_files(paths))[0]
+    repeats = [np.flatnonzero(pictures == picture) for picture in np.flatnonzero(np.bincount(pictures) > 1)]
+    numbers = [[int(paths[row].stem[5:]) for row in rows] for rows in repeats]
+    # 11295 is 519 made brighter.
+    assert numbers == [[279, 280], [519, 11295], [1184, 1484], [1385, 1685], [1442, 1742]]
+
+
+def test_cropped_copies_with_the_hair_removed_are_found(shared):
+    cropped = {path.name: path for path in (shared / "data/ham224/images").iterdir()}
+    whole = sorted(path for path in (shared / "data/ham_lesions").glob("*/*.jpg") if path.name in cropped)
+    shares = overlap(roster_of_files(whole), roster_of_files([cropped[path.name] for path in whole]))
+    assert len(shares) == 1482
+    assert (shares == "picture").sum() >= 1480
