@@ -28,7 +28,7 @@ _ROWS_IN_A_SECOND = 30_000
 
 def find_copies(thumbnails: Pixels) -> Iterator[tuple[Ints, Ints]]:
     """Yield, a block at a time, the pairs of rows whose whole images or whose centre squares are the same picture."""
-    if thumbnails.size and (seconds := (len(thumbnails) / _ROWS_IN_A_SECOND) ** 1.8) > 5:
+    if thumbnails.size and (seconds := (len(thumbnails) / _ROWS_IN_A_SECOND) ** 1.7) > 5:
         log.info(f"Looking for copies among {len(thumbnails):,} images, which takes roughly {seconds:.0f} s.")
     for view in range(thumbnails.shape[1]):
         grey = thumbnails[:, view]

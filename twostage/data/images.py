@@ -29,6 +29,8 @@ _UPRIGHT = {
 # Threads take turns with large images, so that memory does not grow with the number of cores.
 _LARGE_PIXELS = 16_000_000
 _large_turn = threading.Lock()
+# Blocks this large go back to the system when freed; malloc would keep smaller ones for each thread.
+Image.core.set_block_size(64 * 2**20)
 
 
 class UnreadableImage(Exception):
