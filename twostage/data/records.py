@@ -64,7 +64,9 @@ class Dataset:
 
     def take(self, rows: Array) -> Self:
         """Return the given rows, with the same classes."""
-        columns = {name: getattr(self, name)[rows] for name in ("ids", "paths", "labels", "patients", "lesions", "links")}
+        columns = {
+            name: getattr(self, name)[rows] for name in ("ids", "paths", "labels", "patients", "lesions", "links")
+        }
         return replace(self, **columns, metadata={name: values[rows] for name, values in self.metadata.items()})
 
 
