@@ -1,0 +1,80 @@
+"""DINOv2 ViT-S/14 (Oquab et al. 2023), for the weights that transformers uses."""
+
+from typing import Any
+
+import numpy as np
+
+from twostage.arrays import Floats
+from twostage.backbones.layers import keras
+from twostage.backbones.presets import SIZE
+
+_PATCH, _WIDTH, _HEADS, _BLOCKS = 14, 384, 6, 12
+_GRID = SIZE // _PATCH
+_TOKENS = 1 + _GRID**2
+_DEPTHS = (5, 7, 9, 11)
+
+layers, ops = keras.layers, keras.ops
+
+
+def _attention(x: Any, name: str) -> Any:
+    def heads(part: str, axes: tuple[int, ...]) -> Any:
+        projected = layers.Dense(_WIDTH, name=f"{name}.attention.{part}")(x)
+        return layers.Permute(axes)(layers.Reshape((_TOKENS, _HEADS, _WIDTH // _HEADS))(projected))
+
+    shares = layers.Softmax()(ops.matmul(heads("query", (2, 1, 3)), heads("key", (2, 3, 1))))
+    mixed = layers.Permute((2, 1, 3))(ops.matmul(shares, heads("value", (2, 1, 3))))
+    return layers.Dense(_WIDTH, name=f"{name}.output.dense")(layers.Reshape((_TOKENS, _WIDTH))(mixed))
+
+
+def _block(x: Any, name: str) -> Any:
+    y = _attention(layers.LayerNormalization(epsilon=1e-6, name=f"{name}.norm1")(x), f"{name}.attention")
+    x = layers.Add(dtype="float32")([x, y])
+    y = layers.LayerNormalization(epsilon=1e-6, name=f"{name}.norm2")(x)
+    y = layers.Dense(_WIDTH, name=f"{name}.mlp.fc2")(layers.Dense(4 * _WIDTH, "gelu", name=f"{name}.mlp.fc1")(y))
+    return layers.Add(dtype="float32")([x, y])
+
+
+def network(x: Any, prefix: str, depths: bool) -> list[Any]:
+    """Return the class token; if `depths`, it and the mean patch token after each of four blocks."""
+    x = layers.Permute((1, 3, 2, 4))(layers.Reshape((_GRID, _PATCH, _GRID, _PATCH * 3))(x))
+    x = layers.ZeroPadding1D((1, 0))(layers.Reshape((_GRID**2, _PATCH * _PATCH * 3))(x))
+    # The class token is a blank patch. It and the positions are the bias, so built-in layers hold every weight.
+    x = layers.EinsumDense("btp,pc->btc", (_TOKENS, _WIDTH), bias_axes="tc", name=f"{prefix}tokens")(x)
+    norm, features = layers.LayerNormalization(epsilon=1e-6, name=f"{prefix}layernorm", dtype="float32"), []
+    for block in range(_BLOCKS):
+        x = _block(x, f"{prefix}encoder.layer.{block}")
+        if block in (_DEPTHS if depths else _DEPTHS[-1:]):
+            tokens = norm(x)
+            features += [tokens[:, 0], ops.mean(tokens[:, 1:], axis=1)]
+    return features if depths else features[:1]
+
+
+def _bicubic(size: int, new: int) -> Floats:
+    """Return the matrix of PyTorch's bicubic interpolation: Keys's kernel with a = −0.75, edges repeated."""
+    places = (np.arange(new) + 0.5) * size / new - 0.5
+    taps = np.floor(places)[:, None] + np.arange(-1, 3)
+    gap = np.abs(places[:, None] - taps)
+    weights = np.where(gap <= 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (((gap - 5) * gap + 8) * gap - 4))
+    return np.einsum("nt,nts->ns", weights, np.eye(size)[taps.clip(0, size - 1).astype(int)])
+
+
+def adapt(state: dict[str, Floats]) -> None:
+    """Fold the published weights into those of the layers above."""
+    positions = state["embeddings.position_embeddings"][0]
+    side = round((len(positions) - 1) ** 0.5)
+    resize = _bicubic(side, _GRID)
+    grid = np.einsum("ia,jb,abc->ijc", resize, resize, positions[1:].reshape(side, side, -1), optimize=True)
+    patches = grid.reshape(-1, _WIDTH) + state["embeddings.patch_embeddings.projection.bias"]
+    state["tokens.bias"] = np.vstack([positions[0] + state["embeddings.cls_token"][0], patches])
+    state["tokens.weight"] = (
+        state["embeddings.patch_embeddings.projection.weight"].transpose(0, 2, 3, 1).reshape(_WIDTH, -1)
+    )
+    for block in range(_BLOCKS):
+        name = f"encoder.layer.{block}"
+        for layer, factor in (
+            ("attention.attention.query", np.full(_WIDTH, (_WIDTH // _HEADS) ** -0.5)),
+            ("attention.output.dense", state[f"{name}.layer_scale1.lambda1"]),
+            ("mlp.fc2", state[f"{name}.layer_scale2.lambda1"]),
+        ):
+            state[f"{name}.{layer}.weight"] = state[f"{name}.{layer}.weight"] * factor[:, None]
+            state[f"{name}.{layer}.bias"] = state[f"{name}.{layer}.bias"] * factor

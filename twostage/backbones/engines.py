@@ -1,0 +1,89 @@
+"""Choosing the engine for this machine, and running image files through it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+
+from twostage.arrays import Floats, Pixels
+from twostage.backbones.litert import LiteRT
+from twostage.backbones.presets import SIZE
+from twostage.backbones.runtime import gpu, has_driver, load_keras
+from twostage.data.images import UnreadableImage, read_image, views
+from twostage.embedder import Embedder
+from twostage.errors import TwostageError
+from twostage.memo import Memo
+from twostage.messages import log
+
+ENGINES = ("auto", "litert", "compiled")
+_GPU_BATCH, _CPU_BATCH = 32, 8
+_WORTH_A_GPU = 256
+"""Fewer images than this are done on the CPU before a GPU has compiled."""
+
+
+class Embedded(NamedTuple):
+    """What one image file gives."""
+
+    hash: str
+    thumbnail: Pixels
+    features: Floats
+    """(views, width)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """An embedder on whichever machine this record reaches. It is started on first use."""
+
+    embedder: Embedder
+    choice: str
+    images: int
+    threads: int
+    _started: Memo = field(default_factory=lambda: Memo(1))
+
+    def __post_init__(self) -> None:
+        if self.choice not in ENGINES:
+            raise TwostageError(f'there is no engine "{self.choice}". Choose from {", ".join(ENGINES)}.')
+
+    def start(self) -> tuple[Callable[[Pixels], Floats], int]:
+        """Return the function from pixels to features, and how many files to give it at once."""
+        return self._started.get(None, self._start)
+
+    def _start(self) -> tuple[Callable[[Pixels], Floats], int]:
+        few = self.images * self.embedder.views < _WORTH_A_GPU and find_spec("ai_edge_litert")
+        card = None if self.choice == "litert" or (self.choice == "auto" and few) else gpu()
+        if card or self.choice == "compiled":
+            from twostage.backbones.compiled import Compiled
+
+            where = f"half precision on {card[0]}" if card else "float32 on the CPU"
+            log.info(f"Engine: compiled (XLA under {load_keras().backend.backend()}), {where}.")
+            batch = _GPU_BATCH if card else _CPU_BATCH
+            return Compiled(self.embedder, half=bool(card), batch=batch), batch
+        if self.choice == "auto" and not few and has_driver():
+            log.warning("There is an NVIDIA GPU, but Keras cannot use it. Install twostage with its `gpu` extra.")
+        threads = min(self.threads, self.images)
+        engine = LiteRT(self.embedder, threads)
+        log.info(f"Engine: LiteRT, float32 on {threads} CPU core{'s' * (threads > 1)}.")
+        return engine, max(1, min(_CPU_BATCH // self.embedder.views, self.images // threads // 4))
+
+
+def embed_files(engine: Engine, paths: Sequence[str]) -> dict[str, Embedded | str]:
+    """Return for each file what it gives, or why it cannot be read."""
+    found: dict[str, Embedded | str] = {}
+    pictures, count = {}, engine.embedder.views
+    for path in paths:
+        try:
+            pictures[path] = read_image(path, SIZE)
+        except UnreadableImage as cause:
+            found[path] = str(cause)
+    if pictures:
+        pixels = np.concatenate([views(picture.pixels, count) for picture in pictures.values()])
+        features = engine.start()[0](pixels).reshape(len(pictures), count, -1)
+        if not np.isfinite(features).all():
+            raise TwostageError(
+                f"{engine.embedder} gave NaN features for {paths[0]} or its batch. Try --engine litert."
+            )
+        for (path, picture), own in zip(pictures.items(), features, strict=True):
+            found[path] = Embedded(picture.hash, picture.thumbnail, own)
+    return found

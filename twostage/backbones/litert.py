@@ -1,0 +1,81 @@
+"""The CPU engine: the Keras model converted once to LiteRT, and one single-threaded interpreter per core."""
+
+import hashlib
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from twostage.arrays import Floats, Pixels
+from twostage.backbones.presets import presets_named
+from twostage.backbones.runtime import muted
+from twostage.embedder import Embedder
+from twostage.errors import TwostageError
+from twostage.files import locked
+from twostage.machine import user_cache
+from twostage.messages import log
+
+
+def converted_path(embedder: Embedder) -> Path:
+    """Return where the converted network is kept. The name changes with its weights and with the code that builds it."""
+    digest = hashlib.sha256(f"{embedder.backbone} {embedder.weights}".encode())
+    for name in ("layers", "networks", *(preset.module for preset in presets_named(embedder.backbone))):
+        digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
+    return user_cache() / f"{embedder.backbone}-{digest.hexdigest()[:16]}.tflite"
+
+
+def in_converter(job: str, *arguments: Any) -> None:
+    """Run a function of `converting` in a TensorFlow process, which takes its memory and its noise away with it."""
+    environment = os.environ | {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    command = [sys.executable, "-P", "-m", f"{__package__}.converting", job]
+    done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, env=environment, check=False)
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").strip().splitlines() or [f"status {done.returncode}"]
+        raise TwostageError(lines[-1] if done.returncode == 2 else f"the conversion failed: {lines[-1]}")
+
+
+def interpreter_of(path: Path) -> Any:
+    """Return a single-threaded interpreter, ready to run."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    with muted():
+        interpreter = Interpreter(str(path), num_threads=1)
+        interpreter.allocate_tensors()
+    return interpreter
+
+
+class LiteRT:
+    """Turns pixels into features. As many threads may share it as it has interpreters."""
+
+    def __init__(self, embedder: Embedder, threads: int) -> None:
+        path = converted_path(embedder)
+        if not path.exists():
+            with locked(path):
+                if not path.exists():
+                    log.info(f"Converting {embedder.backbone} for this CPU. This happens once.")
+                    in_converter("convert_network", embedder, path)
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+        try:
+            for _ in range(threads):
+                self._idle.put(interpreter_of(path))
+        except (ValueError, RuntimeError) as error:
+            raise TwostageError(f"the converted network {path} is damaged. Delete it, and it is made again.") from error
+
+    def __call__(self, pixels: Pixels) -> Floats:
+        interpreter = self._idle.get()
+        try:
+            source, target = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
+            features = []
+            for image in pixels:
+                interpreter.set_tensor(source, image[None])
+                interpreter.invoke()
+                features.append(interpreter.get_tensor(target)[0])
+            return np.array(features)
+        finally:
+            self._idle.put(interpreter)

@@ -1,0 +1,32 @@
+"""ResNet-50 (He et al. 2016) with the stride on the 3×3 convolution, for timm's weights."""
+
+from typing import Any
+
+from twostage.backbones.layers import convolved, keras, pooled
+
+_STAGES = ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2))
+
+
+def _relu(x: Any) -> Any:
+    return keras.layers.ReLU()(x)
+
+
+def _block(x: Any, name: str, filters: int, stride: int) -> Any:
+    y = _relu(convolved(x, f"{name}.conv1", f"{name}.bn1", filters))
+    y = _relu(convolved(y, f"{name}.conv2", f"{name}.bn2", filters, 3, stride))
+    y = convolved(y, f"{name}.conv3", f"{name}.bn3", 4 * filters)
+    if x.shape != y.shape:
+        x = convolved(x, f"{name}.downsample.0", f"{name}.downsample.1", 4 * filters, 1, stride)
+    return _relu(keras.layers.Add()([x, y]))
+
+
+def network(x: Any, prefix: str, depths: bool) -> list[Any]:
+    """Return the pooled last stage, or every stage if `depths`."""
+    x = _relu(convolved(x, f"{prefix}conv1", f"{prefix}bn1", 64, 7, 2))
+    x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
+    ends = []
+    for stage, (filters, blocks, stride) in enumerate(_STAGES, 1):
+        for block in range(blocks):
+            x = _block(x, f"{prefix}layer{stage}.{block}", filters, 1 if block else stride)
+        ends.append(x)
+    return [pooled(end) for end in (ends if depths else ends[-1:])]
