@@ -1,0 +1,1 @@
+"""Splits, metrics, intervals, calibration and the audit, for both training stages."""

@@ -1,0 +1,63 @@
+"""Decision rules and calibrations, fitted on out-of-fold scores."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.optimize import minimize
+
+from twostage.arrays import Floats, Ints
+from twostage.errors import TwostageError
+from twostage.model import TINY, Calibration, calibrated, normalised
+
+_ROUNDS = 200
+
+
+def fit_calibration(mean: Floats, labels: Ints) -> Calibration:
+    """Return the temperature and class shifts of greatest likelihood (Alexandari et al. 2020).
+
+    A weak prior keeps them finite where the classes are separable.
+    """
+    mean = mean.astype(np.float64)
+    logs, truth = np.log(mean + TINY), np.eye(mean.shape[1])[labels]
+    start = np.r_[1.0, np.zeros(mean.shape[1])]
+
+    def loss(values: Floats) -> tuple[float, Floats]:
+        probabilities = calibrated(mean, Calibration(values[0], values[1:]))
+        residuals, away = probabilities - truth, (values - start) / 10
+        total = -np.log((probabilities * truth).sum(axis=1) + 1e-300).sum() + away @ away / 2
+        return total, np.r_[(residuals * logs).sum(), residuals.sum(axis=0)] + away / 10
+
+    bounds = [(1e-3, None), *[(None, None)] * mean.shape[1]]
+    values = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return Calibration(float(values[0]), values[1:])
+
+
+def fit_sensitivity(scores: Floats, labels: Ints, wanted: Mapping[int, float]) -> Floats:
+    """Return class weights under which each wanted class is recalled at its rate, and no more than is needed."""
+    logs = np.log(scores.astype(np.float64) + 1e-300)
+    shifts = np.zeros(scores.shape[1])
+    targets = {label: rate for label, rate in wanted.items() if (labels == label).any()}
+    for attempt in range(_ROUNDS):
+        for label, rate in targets.items():
+            own = logs[labels == label]
+            needed = np.sort(np.delete(own + shifts, label, axis=1).max(axis=1) - own[:, label])
+            # With n + 1, a new image of the class clears the threshold at the wanted rate on average.
+            enough = needed[min(math.ceil(rate * (len(own) + 1) - 1e-9), len(own)) - 1] + 1e-4
+            shifts[label] = max(enough, shifts[label]) if attempt else enough
+        predicted = (logs + shifts).argmax(axis=1)
+        if all((predicted[labels == label] == label).mean() >= rate for label, rate in targets.items()):
+            return np.exp(shifts - shifts.mean())
+    raise TwostageError("this model cannot reach all of those sensitivities at once. Lower one of them.")
+
+
+def cross_fitted(
+    mean: Floats, scores: Floats, labels: Ints, folds: Ints, wanted: Mapping[int, float]
+) -> tuple[Floats, Floats]:
+    """Return decision scores and probabilities, each row's from a rule and a calibration fitted on the other folds."""
+    decision, probabilities = np.empty_like(scores), np.empty_like(scores)
+    for fold in np.unique(folds):
+        own = folds == fold
+        decision[own] = normalised(scores[own] * fit_sensitivity(scores[~own], labels[~own], wanted))
+        probabilities[own] = calibrated(mean[own], fit_calibration(mean[~own], labels[~own]))
+    return decision, probabilities

@@ -1,0 +1,95 @@
+"""Naming classes: merging, dropping, finding the positive one and aligning two sets."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from twostage.arrays import Ints
+from twostage.data.records import Dataset
+from twostage.errors import TwostageError
+from twostage.messages import log
+
+Merges = Mapping[str, Sequence[str] | str]
+_FLAGS = ({"0", "1"}, {"false", "true"})
+_POSITIVE_NAMES = ("1", "true")
+
+
+def _key(name: str) -> str:
+    return str(name).strip().casefold()
+
+
+def position_of(name: str, classes: Sequence[str], option: str) -> int:
+    """Return the position of the class that an option names, in any letter case."""
+    keys = [_key(known) for known in classes]
+    if _key(name) not in keys:
+        raise TwostageError(f'{option} names "{name}", which is not a class. The classes are {", ".join(classes)}.')
+    return keys.index(_key(name))
+
+
+def _members(merge: Merges) -> Iterable[tuple[str, str]]:
+    for target, members in merge.items():
+        for member in members.split(",") if isinstance(members, str) else members:
+            yield member, target.strip()
+
+
+def check_names(datasets: Sequence[Dataset], merge: Merges, drop: Sequence[str]) -> None:
+    """Refuse a merge or a drop that names no class of any of the datasets, or a class merged into two."""
+    known = list(dict.fromkeys(name for dataset in datasets for name in dataset.classes))
+    targets: dict[int, str] = {}
+    for member, target in _members(merge):
+        if targets.setdefault(position_of(member, known, "--merge"), target) != target:
+            raise TwostageError(f'--merge puts "{member}" in two classes. Name it once.')
+    for name in drop:
+        position_of(name, [*known, *merge], "--drop-class")
+
+
+def renumbered(dataset: Dataset, names: Sequence[str | None], classes: Sequence[str] | None = None) -> Dataset:
+    """Return the dataset with a new name for each class. The rows of a class without one become unlabelled."""
+    classes = list(dict.fromkeys(name for name in names if name is not None)) if classes is None else classes
+    new = np.array([classes.index(name) if name in classes else -1 for name in [*names, None]])
+    return replace(dataset, labels=new[dataset.labels], classes=tuple(classes))
+
+
+def merged(dataset: Dataset, merge: Merges, drop: Sequence[str] = ()) -> Dataset:
+    """Return the dataset with classes merged, and with the rows of dropped classes unlabelled."""
+    targets = {_key(target): target.strip() for target in merge}
+    targets |= {_key(member): target for member, target in _members(merge)}
+    dropped = {_key(name) for name in drop}
+    names = [(name, targets.get(_key(name), name)) for name in dataset.classes]
+    return renumbered(dataset, [None if {_key(old), _key(new)} & dropped else new for old, new in names])
+
+
+def positive_of(classes: Sequence[str], counts: Ints, positive: str | None) -> int | None:
+    """Return the positive one of two classes: the one named, else the 1 of a 0/1 table, else the rarer."""
+    if len(classes) != 2:
+        if positive is not None:
+            raise TwostageError(f"--positive needs two classes, and there are {len(classes)}. Use --merge first.")
+        return None
+    if positive is not None:
+        return position_of(positive, classes, "--positive")
+    if set(map(_key, classes)) in _FLAGS:
+        return int(_key(classes[1]) in _POSITIVE_NAMES)
+    return int(counts[1] <= counts[0])
+
+
+def aligned(test: Dataset, classes: Sequence[str], positive: int | None) -> Dataset:
+    """Return a test set numbered by `classes`, with the classes that they lack after them."""
+    known = {_key(name): name for name in classes}
+    theirs = set(map(_key, test.classes))
+    if positive is not None and not theirs & known.keys():
+        sides = classes[1 - positive], classes[positive]
+        if any(theirs <= flags for flags in _FLAGS):
+            known = {key: sides[key in _POSITIVE_NAMES] for key in theirs}
+        elif len(theirs) == 2 and set(known) in _FLAGS:
+            own = positive_of(test.classes, test.counts, None)
+            known = {_key(name): sides[number == own] for number, name in enumerate(test.classes)}
+        if theirs == known.keys():
+            log.info("Matched the test classes: " + ", ".join(f"{c} = {known[_key(c)]}" for c in test.classes) + ".")
+    if not theirs & known.keys():
+        raise TwostageError(
+            f"the test classes ({', '.join(test.classes) or 'none'}) match none of the training classes "
+            f"({', '.join(classes)}). Give the test set labels, or match them with --merge NAME=A,B."
+        )
+    names = [known.get(_key(name), name) for name in test.classes]
+    return renumbered(test, names, list(dict.fromkeys([*classes, *names])))

@@ -1,0 +1,116 @@
+"""Which rows of a cache take part in an evaluation, and why the others do not."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from twostage.arrays import Array, Ints, Mask, Strings, strings
+from twostage.cache import Cache
+from twostage.data.groups import link, overlap
+from twostage.data.records import Dataset, LeftOut, Roster
+from twostage.errors import TwostageError
+from twostage.evaluation.classes import Merges, merged, renumbered
+
+CONTRADICTED = "copies of one picture have different labels"
+ONE_GROUP = "the class lies in one group, so it cannot be both learnt and scored"
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Rows in play. Those that were set aside are in `dataset.left_out`."""
+
+    dataset: Dataset
+    roster: Roster
+    pictures: Ints
+    groups: Ints
+    rows: Ints
+    """Positions in the cache that the cohort came from."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, roster: Roster) -> Self:
+        return cls(dataset, roster, *link(roster), np.arange(len(dataset)))
+
+    @classmethod
+    def of_cache(cls, cache: Cache) -> Self:
+        return cls(cache.dataset, cache.roster, cache.pictures, cache.groups, np.arange(len(cache.dataset)))
+
+    def without(self, gone: Mask, reason: str | Strings) -> Self:
+        """Return the cohort less some rows, which are listed with one reason or with one each."""
+        if not gone.any():
+            return self
+        names = strings([*self.dataset.classes, ""])[self.dataset.labels[gone]]
+        reasons = [reason] * len(names) if isinstance(reason, str) else reason[gone]
+        listed = tuple(map(LeftOut, self.dataset.ids[gone], reasons, names))
+        kept = np.flatnonzero(~gone)
+        dataset = replace(self.dataset.take(kept), left_out=self.dataset.left_out + listed)
+        return type(self)(dataset, self.roster.take(kept), self.pictures[kept], self.groups[kept], self.rows[kept])
+
+    def select(self, array: Array) -> Array:
+        """Return the cohort's rows of an array over the cache, without a copy where that is all of them."""
+        return array if len(array) == len(self.rows) else array[self.rows]
+
+    def whole_groups(self, rows: Array) -> Mask:
+        """Return which rows share a group with any of the given ones."""
+        return np.isin(self.groups, self.groups[rows])
+
+    def group_counts(self) -> Ints:
+        """Return the number of groups in which each class occurs."""
+        classes = range(len(self.dataset.classes))
+        return np.array([len(np.unique(self.groups[self.dataset.labels == label])) for label in classes], int)
+
+    def contradicted(self) -> Mask:
+        """Return which rows have a copy under another label."""
+        labels, labelled = self.dataset.labels, self.dataset.labels >= 0
+        one_label = np.full(self.pictures.max(initial=0) + 1, -1)
+        one_label[self.pictures[labelled]] = labels[labelled]
+        return labelled & np.isin(self.pictures, self.pictures[labelled & (labels != one_label[self.pictures])])
+
+    def shared_with(self, other: Roster) -> Strings:
+        """Return what each row shares with another set, directly or through its group; blank if nothing."""
+        shared = overlap(self.roster, other)
+        shared[self.whole_groups(shared != "") & (shared == "")] = "group"
+        return shared
+
+    def grouping(self) -> str:
+        """Return in words how the rows are grouped."""
+        columns = {
+            "patient": self.roster.patients,
+            "lesion": self.roster.lesions,
+            "the group column": self.roster.links,
+        }
+        links = [name for name, values in columns.items() if values.any()]
+        copies = "copies of a picture" if self.roster.thumbnails.shape[1] else "identical features"
+        by = f"{', '.join(links)} and {copies}" if links else f"{copies} only (no patient or lesion ids were given)"
+        return f"{len(self.rows):,} images in {len(np.unique(self.groups)):,} groups, linked by {by}"
+
+
+def labelled(cohort: Cohort, merge: Merges, drop: Sequence[str]) -> Cohort:
+    """Return the rows that have a label that can be trusted, under the classes that the user asked for."""
+    cohort = cohort.without(cohort.dataset.labels < 0, "no label")
+    cohort = cohort.without(merged(cohort.dataset, merge, drop).labels < 0, "the class was dropped")
+    cohort = replace(cohort, dataset=merged(cohort.dataset, merge, drop))
+    return cohort.without(cohort.contradicted(), CONTRADICTED)
+
+
+def trainable(cohort: Cohort, source: object, merge: Merges, drop: Sequence[str], test: Roster | None = None) -> Cohort:
+    """Return the rows that can be split: labelled, apart from the test set, in classes of two groups or more."""
+    # Before unlabelled rows go, since one of them may be what links a group to the test set.
+    shared = cohort.shared_with(test) if test else None
+    cohort = labelled(cohort, merge, drop)
+    if shared is not None:
+        shared = cohort.select(shared)
+        cohort = cohort.without(shared != "", "shares its " + shared + " with the test set")
+    enough = cohort.group_counts() > 1
+    cohort = cohort.without(~enough[cohort.dataset.labels], ONE_GROUP)
+    dataset = renumbered(
+        cohort.dataset, [c if ok else None for c, ok in zip(cohort.dataset.classes, enough, strict=True)]
+    )
+    if len(dataset.classes) < 2:
+        have = f"only one class, {dataset.classes[0]}," if dataset.classes else "no class"
+        reasons = Counter(item.reason for item in dataset.left_out)
+        why = "".join(f" Left out {count:,}: {reason}." for reason, count in reasons.items())
+        raise TwostageError(f"{source} has {have} to train on, and two are needed.{why} Check --labels and --test.")
+    return replace(cohort, dataset=dataset)

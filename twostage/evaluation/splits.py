@@ -1,0 +1,214 @@
+"""Stratified, grouped splits, and the plan that says which rows each fit learns from and is scored on."""
+
+import heapq
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from twostage.arrays import Ints, Mask, Strings, strings
+from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Dataset
+from twostage.errors import TwostageError
+from twostage.evaluation.cohorts import Cohort
+from twostage.messages import log
+
+DEFAULT_FOLDS = 5
+MOST_FOLDS = 100
+
+
+class Fold(NamedTuple):
+    """One fit."""
+
+    repeat: int
+    number: int
+    training: Ints
+    scored: dict[str, Ints]
+    """The rows of each part, `training`, `validation` or `test`, that this fit scores."""
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """What the user asked for. At most one of `folds`, `split` and `column` is set."""
+
+    folds: int | None = None
+    split: str | None = None
+    column: str | None = None
+    repeats: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if sum(choice is not None for choice in (self.folds, self.split, self.column)) > 1:
+            raise TwostageError("--folds, --split and --split-column are alternatives. Give one of them.")
+        if self.folds is not None and not 2 <= self.folds <= MOST_FOLDS:
+            raise TwostageError(f"--folds must be from 2 to {MOST_FOLDS}, not {self.folds}.")
+        if not 1 <= self.repeats <= MOST_FOLDS:
+            raise TwostageError(f"--repeats must be from 1 to {MOST_FOLDS}, not {self.repeats}.")
+        if not 0 <= self.seed < 2**31:
+            raise TwostageError(f"--seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+        if self.split is not None:
+            shares_of(self.split)
+
+    def seed_of(self, position: int) -> int:
+        """Return the seed of a fold. Every technique gets the same one."""
+        return (self.seed + 1000 * position) % 2**31
+
+    def following(self, dataset: Dataset) -> "Protocol":
+        """Return the protocol, which keeps the split of train/, val/ and test/ folders unless the user chose another."""
+        parts = set(dataset.metadata.get(SPLIT_COLUMN, ())) - {""}
+        if len(parts) < 2 or self.column is not None:
+            return self
+        if self.folds is None and self.split is None and "train" in parts:
+            return replace(self, column=SPLIT_COLUMN)
+        log.warning(f"The {' and '.join(sorted(parts))} folders are pooled and split anew.")
+        return self
+
+
+class Plan(NamedTuple):
+    """The fits of a protocol, on the rows that it keeps."""
+
+    cohort: Cohort
+    folds: list[Fold]
+    name: str
+    description: str
+
+
+def shares_of(split: str) -> list[float]:
+    """Return the shares of `80/20` or `80/10/10`."""
+    pieces = [piece.strip() for piece in re.split("[/:]", split)]
+    shares = [float(piece) if re.fullmatch(r"\d*\.?\d+", piece) else 0 for piece in pieces]
+    if len(shares) not in (2, 3) or not all(shares) or round(sum(shares), 6) not in (1, 100):
+        raise TwostageError(f'--split needs two or three shares that sum to 100, such as 80/10/10, not "{split}".')
+    return [share / sum(shares) for share in shares]
+
+
+def column_of(dataset: Dataset, name: str, option: str) -> Strings:
+    """Return the metadata column that an option names, in any letter case."""
+    for known, values in dataset.metadata.items():
+        if known.casefold() == name.strip().casefold():
+            return values
+    have = f"The columns are {', '.join(dataset.metadata)}." if dataset.metadata else "Embed with --metadata first."
+    raise TwostageError(f'{option} names "{name}", which is not a metadata column of the cache. {have}')
+
+
+def strata_of(labels: Ints, groups: Ints) -> tuple[Ints, Ints]:
+    """Return each row's group, numbered from zero, and for each group the rank of its rarest class."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    rank = np.bincount(labels).argsort(kind="stable").argsort()
+    strata = np.full(groups.max() + 1, len(rank))
+    np.minimum.at(strata, groups, rank[labels])
+    return groups, strata
+
+
+def assign(labels: Ints, groups: Ints, shares: Sequence[float], random: np.random.Generator) -> Ints:
+    """Return each row's part. Groups are dealt whole, rarest class first, to the part with the least of that class."""
+    groups, strata = strata_of(labels, groups)
+    part_of = np.full(len(strata), -1)
+    for rank, label in enumerate(np.bincount(labels).argsort(kind="stable")):
+        members = labels == label
+        sizes = np.bincount(groups[members], minlength=len(strata))
+        waiting = random.permutation(np.flatnonzero(strata == rank))
+        # Large groups go first, so that small ones can even the parts out.
+        if len(set(shares)) == 1:
+            waiting = waiting[np.argsort(-sizes[waiting], kind="stable")]
+        parts = part_of[groups]
+        heap = [
+            (int((members & (parts == part)).sum()) / share, -share, int((parts == part).sum()), part)
+            for part, share in enumerate(shares)
+        ]
+        heapq.heapify(heap)
+        for group, size in zip(waiting.tolist(), sizes[waiting].tolist(), strict=True):
+            load, minus_share, total, part = heap[0]
+            part_of[group] = part
+            heapq.heapreplace(heap, (load - size / minus_share, minus_share, total, part))
+    return part_of[groups]
+
+
+def _crossed(repeat: int, parts: Ints, usable: Mask) -> list[Fold]:
+    """Return a fold per part. Each row is scored once as a training row too, by the fold after its own."""
+    members = [np.flatnonzero(parts == part) for part in np.unique(parts[parts >= 0])]
+    training = [np.setdiff1d(np.flatnonzero(usable), rows) for rows in members]
+    return [
+        Fold(repeat, number, training[number], {"training": members[number - 1], "validation": rows})
+        for number, rows in enumerate(members)
+    ]
+
+
+def _held_out(repeat: int, parts: Ints) -> Fold:
+    """Return the one fold of rows marked 0 for training, 1 for validation, 2 for test and -1 for training unscored."""
+    scored = {name: np.flatnonzero(parts == part) for part, name in enumerate(("training", "validation", "test"))}
+    return Fold(repeat, 0, np.flatnonzero(parts <= 0), {name: rows for name, rows in scored.items() if len(rows)})
+
+
+def _given_parts(cohort: Cohort, column: str) -> tuple[Cohort, Ints, bool]:
+    """Return the rows that a split column can keep, their parts, and whether the parts are named or are folds."""
+    values = strings(value.strip().lower() for value in column_of(cohort.dataset, column, "--split-column"))
+    names = sorted(set(values) - {""})
+    is_named = all(name in PART_NAMES for name in names)
+    if not 2 <= len(names) <= MOST_FOLDS or (not is_named and any(name in PART_NAMES for name in names)):
+        raise TwostageError(
+            f'the split column "{column}" holds {", ".join(names[:8]) or "nothing"}. '
+            "It needs train with val or test, or the names of two or more folds."
+        )
+    order = ["train", "validation", "test"] if is_named else names
+    number = {name: order.index(PART_NAMES.get(name, name)) for name in names}
+    parts = np.array([number.get(value, -1) for value in values])
+    last = np.full(cohort.groups.max() + 1, -1)
+    np.maximum.at(last, cohort.groups, parts)
+    gone = (parts < 0) | (parts < last[cohort.groups])
+    reasons = strings(["its group also lies in a later part of the split", "no value in the split column"])
+    return cohort.without(gone, reasons[(parts < 0).astype(int)]), parts[~gone], is_named
+
+
+def _check(plan: Plan) -> Plan:
+    dataset = plan.cohort.dataset
+    for fold in plan.folds:
+        counts = np.bincount(dataset.labels[fold.training], minlength=len(dataset.classes))
+        if not counts.all():
+            name = dataset.classes[counts.argmin()]
+            raise TwostageError(
+                f"the split leaves no {name} image to train on. Use another split, --merge or --drop-class {name}."
+            )
+    scored = [label for fold in plan.folds for label in np.unique(dataset.labels[fold.scored.get("validation", [])])]
+    if len(set(scored)) < 2:
+        raise TwostageError("the split leaves fewer than two classes to validate on. Use --folds, or more images.")
+    return plan
+
+
+def plan(cohort: Cohort, protocol: Protocol, seen: Mask | None = None) -> Plan:
+    """Return the fits of a protocol. Rows that a fine-tuned backbone has `seen` may train, and are never scored."""
+    given, is_named = np.zeros(len(cohort.rows), np.int64), True
+    seen_rows = cohort.rows[seen] if seen is not None else []
+    if protocol.column is not None:
+        cohort, given, is_named = _given_parts(cohort, protocol.column)
+    given[np.isin(cohort.rows, seen_rows)] = -1
+    pool, folds = given == 0, []
+    if (given < 0).all():
+        raise TwostageError(
+            "the backbone was fine-tuned on every one of these images or lesions, so none can be scored."
+        )
+    count = protocol.folds or DEFAULT_FOLDS
+    if not is_named:
+        name, description = "column", f'cross-validation over the folds in the column "{protocol.column}"'
+        folds = [fold for repeat in range(protocol.repeats) for fold in _crossed(repeat, given, given >= -1)]
+    elif (given == 1).any():
+        name, description = "column", f'the split in the column "{protocol.column}"'
+        folds = [_held_out(repeat, given) for repeat in range(protocol.repeats)]
+    else:
+        if not pool.any():
+            raise TwostageError(f'the split column "{protocol.column}" leaves no training rows to validate on.')
+        shares = shares_of(protocol.split) if protocol.split else [1.0] * count
+        for repeat in range(protocol.repeats):
+            parts = np.full(len(given), -1)
+            random = np.random.default_rng([protocol.seed, repeat])
+            parts[pool] = assign(cohort.dataset.labels[pool], cohort.groups[pool], shares, random)
+            folds += [_held_out(repeat, parts)] if protocol.split else _crossed(repeat, parts, given <= 0)
+        name, description = "split", f"a stratified, grouped {protocol.split} split"
+        if not protocol.split:
+            name, description = "cross-validation", f"stratified, grouped {folds[-1].number + 1}-fold cross-validation"
+        if (given == 2).any():
+            description += f', with the test rows of the column "{protocol.column}" scored by a refit'
+            folds.append(Fold(0, 0, np.flatnonzero(given <= 0), {"test": np.flatnonzero(given == 2)}))
+    description += f", repeated {protocol.repeats} times" * (protocol.repeats > 1)
+    return _check(Plan(cohort, folds, name, description))
