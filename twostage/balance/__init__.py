@@ -1,0 +1,1 @@
+"""Stage two: balancing techniques and a small head, on cached features."""

@@ -1,0 +1,136 @@
+"""The unit of a sweep, one technique on one fold, and the folder in which finished ones are kept."""
+
+import hashlib
+import json
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+
+from twostage.arrays import Floats
+from twostage.balance.fitting import Bench, Skipped, draw, fit, fit_samples
+from twostage.balance.maps import Map
+from twostage.balance.recipes import Recipe
+from twostage.balance.techniques import Technique
+from twostage.balance.threads import one_thread
+from twostage.evaluation.splits import Fold, Protocol, assign, shares_of
+from twostage.files import replacing
+from twostage.results import versions
+
+LEAKY_SPLIT = "80/20"
+LEAKY = -1
+"""Stands for a fold's position in the task that balances before it splits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """All that the tasks of one sweep have in common."""
+
+    bench: Bench
+    folds: list[Fold]
+    recipe: Recipe
+    protocol: Protocol
+    test_features: Floats | None = None
+    """What the `test` rows point into, where they are in a cache of their own."""
+    map: Map | None = None
+
+
+class Outcome(NamedTuple):
+    """What one task found: JSON, and scores by part."""
+
+    record: dict[str, Any]
+    arrays: dict[str, Any]
+
+
+def _honest(job: Job, technique: Technique, position: int) -> Outcome:
+    bench, fold = job.bench, job.folds[position]
+    fitted = fit(
+        bench, fold.training, technique, job.recipe, job.protocol.seed_of(position), fold.scored.get("validation")
+    )
+    features = {} if job.test_features is None else {"test": job.test_features}
+    scores = {
+        part: fitted.model.outputs(features.get(part, bench.view_features), rows).decision
+        for part, rows in fold.scored.items()
+    }
+    record = {
+        "notes": fitted.notes,
+        "seconds": fitted.seconds,
+        "history": fitted.history,
+        "counts_after": fitted.sample.counts.tolist(),
+    }
+    if position == 0 and job.map and technique.sampler:
+        record["map"] = job.map.change(bench.sample(fold.training), fitted.sample)
+    return Outcome(record, scores)
+
+
+def _leaky(job: Job, technique: Technique) -> Outcome:
+    """Balance all rows, split what comes out with no regard for groups, and score the last part."""
+    bench, seed = job.bench, job.protocol.seed
+    pool = np.union1d(job.folds[0].training, job.folds[0].scored["validation"])
+    if job.test_features is None:
+        pool = np.union1d(pool, job.folds[0].scored.get("test", pool))
+    # An ensemble draws its samples while it trains, so there is no balanced set to split beforehand.
+    first, then = technique, replace(technique, sampler=None)
+    if technique.members > 1:
+        first, then = then, technique
+    data = draw(bench, bench.sample(pool), first, seed)[0][0]
+    parts = assign(
+        data.labels,
+        np.arange(len(data.labels)),
+        shares_of(job.protocol.split or LEAKY_SPLIT),
+        np.random.default_rng(seed),
+    )
+    training, held = data.keep(parts == 0), data.keep(parts == parts.max())
+    model = fit_samples(bench, training, draw(bench, training, then, seed)[0], then, job.recipe, seed).model
+    scores = model.outputs(held.rows.dense()[:, None]).decision
+    return Outcome({}, {"leaky": scores, "labels": held.labels})
+
+
+def run_task(job: Job, technique: Technique, position: int) -> tuple[str, int, Outcome]:
+    """Return the outcome of a task, under its technique's name and its fold's position. It never raises."""
+    try:
+        with one_thread([technique]):
+            outcome = _leaky(job, technique) if position == LEAKY else _honest(job, technique, position)
+    except Skipped as reason:
+        outcome = Outcome({"status": "skipped", "notes": [str(reason)]}, {})
+    except MemoryError as error:
+        outcome = Outcome({"status": "skipped", "notes": [f"it ran out of memory: {error}"]}, {})
+    except Exception as error:  # A sampler may be anyone's code, and the sweep goes on without it.
+        outcome = Outcome({"status": "failed", "notes": [str(error).rstrip(".") or type(error).__name__]}, {})
+    return technique.name, position, outcome
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Finished tasks on disk. Their folder is named by all that they depend on, so a stale one is never found."""
+
+    folder: Path
+
+    @classmethod
+    def open(cls, report: Path, job: Job, *inputs: object) -> "Shelf":
+        """Return the shelf for a job on the given inputs, and clear away those of other jobs."""
+        digest = hashlib.sha256(repr((inputs, job.recipe, job.protocol, versions())).encode())
+        for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+            digest.update(source.read_bytes())
+        for array in (job.bench.labels, *(rows for f in job.folds for rows in (f.training, *f.scored.values()))):
+            digest.update(array.tobytes() + b"|")
+        folder = report / ".fits" / digest.hexdigest()[:24]
+        for stale in set(folder.parent.glob("*")) - {folder}:
+            shutil.rmtree(stale, ignore_errors=True)
+        return cls(folder)
+
+    def _path(self, name: str, position: int) -> Path:
+        return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.{position}.npz"
+
+    def get(self, name: str, position: int) -> Outcome | None:
+        with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(self._path(name, position)) as file:
+            return Outcome(json.loads(file["record"].item()), {key: file[key] for key in file if key != "record"})
+        return None
+
+    def put(self, name: str, position: int, outcome: Outcome) -> None:
+        with replacing(self._path(name, position)) as draft:
+            np.savez(draft, record=json.dumps(outcome.record).encode(), **outcome.arrays)

@@ -1,0 +1,33 @@
+"""One BLAS thread per task: the number of threads changes the bits of a matrix product."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+
+from threadpoolctl import threadpool_limits
+
+from twostage.balance.techniques import Technique
+
+_lock = threading.Lock()
+_limits = ExitStack()
+_users = 0
+
+
+@contextmanager
+def one_thread(techniques: Iterable[Technique] = ()) -> Iterator[None]:
+    """Limit BLAS for as long as any thread of this process is inside. The setting is the whole process's."""
+    global _users
+    with _lock:
+        # Imported under the lock: threads that import one package at once can see it half made.
+        import_module("imblearn" if any(technique.sampler for technique in techniques) else "scipy.linalg")
+        if not _users:
+            _limits.enter_context(threadpool_limits(1, "blas"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limits.close()

@@ -1,0 +1,97 @@
+"""One technique trained on a whole cache, with its decision rule and calibration fitted out of fold."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from twostage.arrays import Floats
+from twostage.balance.fitting import Fit, Skipped, fit
+from twostage.balance.recipes import Recipe
+from twostage.balance.studies import Study
+from twostage.balance.techniques import Technique
+from twostage.balance.threads import one_thread
+from twostage.errors import TwostageError
+from twostage.evaluation.calibration import cross_fitted, fit_calibration, fit_sensitivity
+from twostage.evaluation.classes import position_of
+from twostage.evaluation.intervals import score
+from twostage.evaluation.predictions import Predictions
+from twostage.messages import log
+from twostage.model import Model
+from twostage.results import versions
+from twostage.workers import run_tasks
+
+
+class OutOfFold(NamedTuple):
+    """Every row's scores from the fit that did not see it."""
+
+    predictions: Predictions
+    mean: Floats
+    whole: Fit | None
+
+
+def out_of_fold(study: Study, technique: Technique, recipe: Recipe, *, whole: bool) -> OutOfFold:
+    """Fit each fold and, if `whole`, all rows too."""
+    bench, folds = study.bench, study.plan.folds
+    sets = [fold.training for fold in folds] + [np.arange(len(bench.labels))] * whole
+
+    def fitted(_: None, at: int) -> tuple[int, Fit]:
+        return at, fit(bench, sets[at], technique, recipe, study.protocol.seed_of(at))
+
+    with one_thread([technique]):
+        try:
+            fits = dict(run_tasks(fitted, None, [(at,) for at in reversed(range(len(sets)))], bench.threads, None))
+        except (Skipped, ValueError, FloatingPointError) as error:
+            raise TwostageError(f"{technique.name} cannot be trained here: {error}.") from error
+        outputs = [fits[at].model.outputs(bench.view_features, f.scored["validation"]) for at, f in enumerate(folds)]
+    pieces = [
+        Predictions.of(study.plan.cohort, fold.scored["validation"], output.decision, fold.repeat, fold.number)
+        for fold, output in zip(folds, outputs, strict=True)
+    ]
+    return OutOfFold(Predictions.pooled(pieces), np.concatenate([o.mean for o in outputs]), fits.get(len(folds)))
+
+
+def train_model(study: Study, technique: Technique, recipe: Recipe, sensitivity: Mapping[str, float]) -> Model:
+    """Return the model of all rows, with out-of-fold metrics on its card."""
+    classes, cohort, seed = study.bench.classes, study.plan.cohort, study.protocol.seed
+    wanted = {position_of(name, classes, "--sensitivity"): rate for name, rate in sensitivity.items()}
+    if not all(0 < rate <= 1 for rate in wanted.values()):
+        raise TwostageError("--sensitivity takes a rate above 0 and at most 1, as in MEL=0.95.")
+    rows, mean, whole = out_of_fold(study, technique, recipe, whole=True)
+    assert whole
+    for note in whole.notes:
+        log.warning(f"{technique.name}: {note}.")
+    with one_thread():
+        decision, probabilities = cross_fitted(mean, rows.scores, rows.labels, rows.fold, wanted)
+        calibration = fit_calibration(mean, rows.labels)
+    metrics = score(replace(rows, scores=decision), classes, study.positive, seed)
+    metrics["calibrated_ece"] = score(replace(rows, scores=probabilities), classes, study.positive, resamples=0)["ece"]
+    rule = "the majority vote" if technique.members > 1 else "the largest score"
+    rule += ", divided by the class priors" * bool(technique.decision)
+    rule += "".join(f", weighted for a sensitivity of {rate:g} in {classes[label]}" for label, rate in wanted.items())
+    card = {
+        "technique": technique.name,
+        "recipe": asdict(recipe),
+        "seed": seed,
+        **study.classes.record(),
+        "positive": None if study.positive is None else classes[study.positive],
+        "decision_rule": rule,
+        "training_data": {
+            "source": study.source["cache"],
+            "cache_digest": study.source["cache_digest"],
+            "counts": dict(zip(classes, cohort.dataset.counts.tolist(), strict=True)),
+            "grouping": cohort.grouping(),
+            "left_out": len(cohort.dataset.left_out),
+        },
+        "scored_by": study.plan.description,
+        "metrics": metrics,
+        "versions": versions(),
+    }
+    return replace(
+        whole.model,
+        decision_weights=whole.model.decision_weights * fit_sensitivity(rows.scores, rows.labels, wanted),
+        calibration=calibration,
+        trained_on=replace(cohort.roster, thumbnails=cohort.roster.thumbnails[:, :0]),
+        card=card,
+    )
