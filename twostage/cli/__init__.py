@@ -1,0 +1,57 @@
+"""The command line: parse, call the API, print."""
+
+import io
+import sys
+from typing import Any
+
+import click
+
+from twostage.cli import caches, models, sweeps
+from twostage.errors import TwostageError
+from twostage.messages import printable
+from twostage.version import VERSION
+
+
+class _UserError(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except TwostageError as error:
+            raise _UserError(printable(str(error))) from error
+        except MemoryError as error:
+            raise _UserError(f"out of memory: {error}. Use fewer --jobs or a smaller input.") from error
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Finished work is kept, and the same command resumes.", err=True)
+            ctx.exit(130)
+
+
+main = click.version_option(VERSION, prog_name="twostage")(
+    _Commands(
+        "twostage",
+        [
+            sweeps.demo,
+            caches.fetch,
+            caches.embed,
+            caches.import_features,
+            caches.info,
+            caches.audit,
+            sweeps.techniques,
+            sweeps.balance_all,
+            models.train,
+            models.predict,
+            models.export,
+            sweeps.finetune,
+        ],
+        help="Compare class-balancing techniques on cached image features. Start with `twostage demo`.",
+        context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
+    )
+)

@@ -1,0 +1,75 @@
+"""The commands that make and inspect caches."""
+
+from typing import Any
+
+import click
+
+from twostage import api
+from twostage.backbones.presets import PRESETS
+from twostage.cli import options, text
+
+
+@click.command()
+@click.argument("name", type=click.Choice(["isic2016", "isic2019", "ham10000"], case_sensitive=False))
+@options.output("DIR", "data/NAME")
+def fetch(**given: Any) -> None:
+    """Download a public dataset from its publisher."""
+    text.show("Next:", *api.fetch(**given))
+
+
+@click.command()
+@click.argument("images", nargs=-1, required=True)
+@options.tables
+@click.option(
+    "--backbone",
+    metavar="NAME|MODEL",
+    default="mobilenetv2",
+    help=f"{', '.join(PRESETS)}; several joined by +; or a fine-tuned model.",
+)
+@click.option("--views", default=1, metavar="1|8", help="8 embeds every flip and quarter turn.")
+@options.output("CACHE", "cache/NAME.h5")
+@options.engine
+@options.scheduler
+@options.overwrite
+def embed(**given: Any) -> None:
+    """Run a frozen backbone over images, and cache the features."""
+    text.show(*text.cache_lines(api.info(api.embed(**given))))
+
+
+@click.command("import-features")
+@click.argument("file")
+@options.tables
+@click.option("--name", default="unnamed", help="The model that made them. Caches of different names are never mixed.")
+@options.output("CACHE", "cache/NAME.h5")
+@options.overwrite
+def import_features(**given: Any) -> None:
+    """Make a cache from another model's features.
+
+    FILE is a table, or an .npz with the keys features, ids, labels and groups.
+    """
+    text.show(*text.cache_lines(api.info(api.import_features(**given))))
+
+
+@click.command()
+@click.argument("file", metavar="[CACHE|MODEL]", required=False)
+@options.as_json
+def info(file: str | None, as_json: bool) -> None:
+    """Describe a cache, or show a model's card."""
+    card = api.info(file)
+    if as_json:
+        text.show_json(card)
+    else:
+        text.show(*(text.cache_lines if card["kind"] == "cache" else text.model_lines)(card))
+
+
+@click.command()
+@options.cache
+@options.test
+@options.as_json
+def audit(as_json: bool, **given: Any) -> None:
+    """Find copies, overlap, thin classes and doubtful labels."""
+    found = api.audit(**given)
+    if as_json:
+        text.show_json(found)
+    else:
+        text.show(*text.audit_lines(found))

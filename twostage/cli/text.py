@@ -1,0 +1,107 @@
+"""Summaries as the terminal shows them."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from twostage.messages import printable
+from twostage.results import METRIC_TITLES, aligned_lines, with_interval
+
+_SHOWN = 10
+
+
+def show(*lines: str, err: bool = False) -> None:
+    click.echo(printable("\n".join(lines)), err=err)
+
+
+def show_json(data: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(data, indent=1))
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
+
+
+def _embedder(record: Mapping[str, Any]) -> list[list[str]]:
+    tuned = f", fine-tuned on {record['fine_tuned_on']:,} images" if record["fine_tuned_on"] else ""
+    summary = f"{record['backbone']}{tuned}, width {record['width']}, views {record['views']}"
+    return [["embedder", f"{summary}, weights {record['weights'][:12]}"], ["input", record["preprocessing"]]]
+
+
+def cache_lines(card: Mapping[str, Any]) -> list[str]:
+    return aligned_lines(
+        [
+            ["cache", card["path"]],
+            ["images", f"{card['images']:,} in {card['groups']:,} groups; {card['copies']:,} are copies of another"],
+            ["classes", counted(card["classes"] | ({"unlabelled": card["unlabelled"]} if card["unlabelled"] else {}))],
+            *_embedder(card["embedder"]),
+            ["metadata", ", ".join(card["metadata_columns"]) or "none"],
+            ["left out", counted({f"{reason}:": count for reason, count in card["left_out_counts"].items()})],
+        ]
+    )
+
+
+def metric_lines(metrics: Mapping[str, Any]) -> list[str]:
+    names = [
+        name for name in ("balanced_accuracy", "accuracy", "macro_f1", "mcc", "auc", "partial_auc") if name in metrics
+    ]
+    columns = ("sensitivity", "specificity", "precision")
+    per_class = [
+        [name, f"{own['support']:,}", *(with_interval(own, column) for column in columns)]
+        for name, own in metrics["per_class"].items()
+    ]
+    overall = aligned_lines([[METRIC_TITLES[name], with_interval(metrics, name)] for name in names])
+    return [*overall, "", *aligned_lines([["class", "images", *columns], *per_class])]
+
+
+def model_lines(card: Mapping[str, Any]) -> list[str]:
+    data = card["training_data"]
+    facts = [
+        ["model", card["path"]],
+        ["technique", f"{card['technique']}, {card['recipe']['name']} recipe, seed {card['seed']}"],
+        ["classes", ", ".join(card["classes"])],
+        *_embedder(card["embedder"]),
+        ["trained on", f"{data['source']}: {counted(data['counts'])}"],
+        ["decision", card["decision_rule"]],
+    ]
+    return [
+        *aligned_lines(facts),
+        "",
+        f"Out of fold, by {card['scored_by']} (95% intervals):",
+        *metric_lines(card["metrics"]),
+    ]
+
+
+def _section(title: str, items: Sequence[Any], lines: Iterable[str]) -> list[str]:
+    more = [f"  and {len(items) - _SHOWN:,} more: see --json"] if len(items) > _SHOWN else []
+    return [
+        "",
+        f"{title}: {len(items):,}",
+        *(f"  {line}" for line, _ in zip(lines, range(_SHOWN), strict=False)),
+        *more,
+    ]
+
+
+def audit_lines(found: Mapping[str, Any]) -> list[str]:
+    def sets(key: str) -> Iterable[str]:
+        return (" = ".join(f"{copy['image']} ({copy['label'] or 'unlabelled'})" for copy in one) for one in found[key])
+
+    thin, doubted = found["thin_classes"], found["doubted"]
+    lines = [f"{found['cache']}: {found['grouping']}."]
+    lines += _section("Pictures with copies", found["copies"], sets("copies"))
+    lines += _section("Pictures with contradictory labels", found["contradictions"], sets("contradictions"))
+    if overlap := found["overlap"]:
+        shared = (f"{item['image']} shares its {item['shares']}" for item in overlap["images"])
+        lines += _section(f"Images shared with the test set ({counted(overlap['counts'])})", overlap["images"], shared)
+    lines += _section("Classes with fewer groups than folds", thin, (f"{name}: {n}" for name, n in thin.items()))
+    doubts = (
+        f"{d['image']}: {d['label']} {d['label_probability']:.2f}, {d['suggested']} {d['suggested_probability']:.2f}"
+        for d in doubted
+    )
+    lines += _section("Labels that out-of-fold predictions doubt most", doubted, doubts)
+    return [
+        *lines,
+        f"  {found['doubted_note'] or 'These are for a person to look at: the model is often the one in error.'}",
+    ]
