@@ -66,6 +66,7 @@ def _publish(results: Results, folder: Path, command: str) -> Results:
     from twostage.results import write_results
 
     results.data["command"], results.folder = command, folder
+    results.data["synthetic"] = all(name.startswith("synthetic_") for name in results.datasets["validation"].ids)
     write_results(results, folder)
     write_report(results, folder)
     return results

@@ -41,7 +41,7 @@ def _stamp(path: str, now: int) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}" if settled else ""
 
 
-def _hashes(paths: Strings, stamps: Strings, old: Cache | None) -> Strings:
+def file_hashes(paths: Strings, stamps: Strings | None = None, old: Cache | None = None) -> Strings:
     """Return each file's hash, or blank where it cannot be read. Files that the old cache stamped are not read."""
     known = dict(zip(zip(old.dataset.paths, old.stamps, strict=True), old.roster.hashes, strict=True)) if old else {}
 
@@ -50,7 +50,7 @@ def _hashes(paths: Strings, stamps: Strings, old: Cache | None) -> Strings:
             return (stamp and known.get((path, stamp))) or file_hash(path)
         return ""
 
-    return strings(map(hash_of, paths, stamps))
+    return strings(map(hash_of, paths, [""] * len(paths) if stamps is None else stamps))
 
 
 def _stream(
@@ -184,7 +184,7 @@ def update_cache(
         old, pieces = replaceable(output, embedder, overwrite), Pieces(output, embedder)
         now = time.time_ns()
         stamps = strings(_stamp(path, now) for path in dataset.paths)
-        hashes = _hashes(dataset.paths, stamps, old) if old or any(pieces) else None
+        hashes = file_hashes(dataset.paths, stamps, old) if old or any(pieces) else None
         if hashes is not None:
             require_common(old, hashes, overwrite)
         stored = map(Embedded, old.roster.hashes, old.roster.thumbnails, old.view_features) if old else ()

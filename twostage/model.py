@@ -71,6 +71,12 @@ def head_scores(layers: Layers, inputs: Any, xp: Any = np, dense: Callable[[Any,
     return softmax(logits, xp)
 
 
+def fit_of(scores: Floats, labels: Array) -> dict[str, float]:
+    """Return the plain cross-entropy and the accuracy of validation scores: one point of the learning curves."""
+    loss = -np.log(scores[np.arange(len(labels)), labels] + TINY).mean()
+    return {"val_loss": float(loss), "val_accuracy": float((scores.argmax(axis=1) == labels).mean())}
+
+
 def calibrated(mean: Any, calibration: Calibration, xp: Any = np) -> Any:
     """Return the probabilities that a calibration gives to mean scores."""
     return softmax(xp.log(mean + TINY) * calibration.slope + calibration.shifts, xp)

@@ -8,31 +8,27 @@ import numpy as np
 
 from twostage.arrays import Floats, Pixels
 from twostage.backbones.layers import keras
-from twostage.backbones.networks import build_network
 from twostage.backbones.presets import SIZE
 from twostage.backbones.runtime import muted
-from twostage.embedder import Embedder
 
 
-def _compile(network: Any) -> Callable[[Pixels], Any]:
+def _compile(network: Any, xla: bool) -> Callable[[Pixels], Any]:
     if keras.backend.backend() == "jax":
         import jax
 
-        state = [
-            [v.value for v in variables] for variables in (network.trainable_variables, network.non_trainable_variables)
-        ]
+        variables = network.trainable_variables, network.non_trainable_variables
         call = jax.jit(lambda state, pixels: network.stateless_call(*state, pixels, training=False)[0])
-        return lambda pixels: call(state, pixels)
+        return lambda pixels: call([[variable.value for variable in part] for part in variables], pixels)
     import tensorflow as tf
 
-    return tf.function(lambda pixels: network(pixels, training=False), jit_compile=True)
+    return tf.function(lambda pixels: network(pixels, training=False), jit_compile=xla, autograph=False)
 
 
 class Compiled:
     """Turns pixels into features. Threads may share it."""
 
-    def __init__(self, embedder: Embedder, *, half: bool, batch: int) -> None:
-        self._call = _compile(build_network(embedder, "mixed_float16" if half else "float32"))
+    def __init__(self, network: Any, batch: int, *, xla: bool = True) -> None:
+        self._call = _compile(network, xla)
         self._batch, self._turn = batch, threading.Lock()
         with muted():
             self(np.zeros((1, SIZE, SIZE, 3), np.uint8))

@@ -11,7 +11,7 @@ from twostage.backbones.presets import SIZE
 _PATCH, _WIDTH, _HEADS, _BLOCKS = 14, 384, 6, 12
 _GRID = SIZE // _PATCH
 _TOKENS = 1 + _GRID**2
-_DEPTHS = (5, 7, 9, 11)
+_DEPTHS = (2, 5, 8, 11)
 
 layers, ops = keras.layers, keras.ops
 

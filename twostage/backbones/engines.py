@@ -55,11 +55,12 @@ class Engine:
         card = None if self.choice == "litert" or (self.choice == "auto" and few) else gpu()
         if card or self.choice == "compiled":
             from twostage.backbones.compiled import Compiled
+            from twostage.backbones.networks import build_network
 
             where = f"half precision on {card[0]}" if card else "float32 on the CPU"
             log.info(f"Engine: compiled (XLA under {load_keras().backend.backend()}), {where}.")
             batch = _GPU_BATCH if card else _CPU_BATCH
-            return Compiled(self.embedder, half=bool(card), batch=batch), batch
+            return Compiled(build_network(self.embedder, "mixed_float16" if card else "float32"), batch), batch
         if self.choice == "auto" and not few and has_driver():
             log.warning("There is an NVIDIA GPU, but Keras cannot use it. Install twostage with its `gpu` extra.")
         threads = min(self.threads, self.images)

@@ -22,7 +22,7 @@ from twostage.messages import log
 
 
 def converted_path(embedder: Embedder) -> Path:
-    """Return where the converted network is kept. The name changes with its weights and with the code that builds it."""
+    """Return where the converted network is kept. The name changes with its weights and its code."""
     digest = hashlib.sha256(f"{embedder.backbone} {embedder.weights}".encode())
     for name in ("layers", "networks", *(preset.module for preset in presets_named(embedder.backbone))):
         digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())

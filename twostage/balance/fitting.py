@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -95,10 +95,10 @@ def draw(bench: Bench, data: Sample, technique: Technique, seed: int) -> tuple[l
         raise Skipped("it needs a cache made with --views 8")
     if not technique.sampler:
         return [data], []
-    with bench.room_for(technique.copies, len(data.labels)):
-        # OpenMP, which k-means uses, takes its limit thread by thread.
-        with threadpool_limits(1 if technique.copies else None, "openmp"):
-            samples = [technique.sampler(data, seed + member) for member in range(technique.members)]
+    # OpenMP, which k-means uses, takes its limit thread by thread.
+    openmp = threadpool_limits(1, "openmp") if technique.copies else nullcontext()
+    with openmp, bench.room_for(technique.copies, len(data.labels)):
+        samples = [technique.sampler(data, seed + member) for member in range(technique.members)]
     notes = [note for sample in samples for note in _notes(data, sample, technique, bench.classes)]
     return samples, list(dict.fromkeys(notes))
 

@@ -11,7 +11,7 @@ from twostage.balance.descent import Dropout, Inputs, State, descend
 from twostage.balance.losses import Loss
 from twostage.balance.recipes import Recipe
 from twostage.balance.rows import Rows
-from twostage.model import TINY, Layer, Layers, head_scores
+from twostage.model import Layer, Layers, fit_of, head_scores
 
 _MASK_OFFSETS = 1 << 15
 _BLOCK = 4096
@@ -109,9 +109,7 @@ def train_head(
             raise FloatingPointError(f"the loss turned NaN in epoch {done // steps + 1}; lower --lr")
         point = {"loss": mean_loss, "accuracy": accuracy}
         if watch:
-            scores, truth = head_scores(layers_of(state), watched), watch[1]
-            point["val_loss"] = -np.log(scores[np.arange(len(truth)), truth] + TINY).mean()
-            point["val_accuracy"] = (scores.argmax(axis=1) == truth).mean()
+            point |= fit_of(head_scores(layers_of(state), watched), watch[1])
         for name, value in point.items():
             history.setdefault(name, []).append(float(value))
     return layers_of(state), history

@@ -93,7 +93,7 @@ def technique_from(spec: Any, name: str | None = None) -> Technique:
 
 
 def techniques_from(specs: Any) -> list[Technique]:
-    """Return the techniques for comma-separated SPECs, a list of SPECs and samplers, or a mapping from names to them."""
+    """Return the techniques for comma-separated SPECs, a list of SPECs and samplers, or a dict of them by name."""
     if isinstance(specs, Mapping):
         found = [technique_from(spec, name) for name, spec in specs.items()]
     else:

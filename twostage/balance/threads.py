@@ -1,6 +1,7 @@
 """One BLAS thread per task: the number of threads changes the bits of a matrix product."""
 
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -23,6 +24,9 @@ def one_thread(techniques: Iterable[Technique] = ()) -> Iterator[None]:
         import_module("imblearn" if any(technique.sampler for technique in techniques) else "scipy.linalg")
         if not _users:
             _limits.enter_context(threadpool_limits(1, "blas"))
+            # What the samplers warn of is checked afterwards and becomes a note. Filters are the whole process's too.
+            _limits.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", module="imblearn|sklearn")
         _users += 1
     try:
         yield

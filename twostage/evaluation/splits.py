@@ -55,7 +55,7 @@ class Protocol:
         return (self.seed + 1000 * position) % 2**31
 
     def following(self, dataset: Dataset) -> "Protocol":
-        """Return the protocol, which keeps the split of train/, val/ and test/ folders unless the user chose another."""
+        """Return the protocol, with the split of train/, val/ and test/ folders unless the user chose another."""
         parts = set(dataset.metadata.get(SPLIT_COLUMN, ())) - {""}
         if len(parts) < 2 or self.column is not None:
             return self

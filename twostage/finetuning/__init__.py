@@ -1,0 +1,1 @@
+"""The full-backbone stage: the four runs of the focal-loss study, and one of our own."""

@@ -1,0 +1,54 @@
+"""Turns, flips, crops and colour: drawn as a few numbers per image on the host, applied on the device.
+
+Drawing on the host from (seed, epoch) is what lets a resumed run repeat an unbroken one under any backend.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from twostage.arrays import Floats, Ints
+from twostage.backbones.layers import keras
+from twostage.backbones.presets import SIZE
+
+# For each of the eight views: whether to transpose, and then whether to reverse the rows and the columns.
+_VIEWS = np.array([(0, 0, 0), (1, 1, 0), (0, 1, 1), (1, 0, 1), (0, 1, 0), (1, 1, 1), (0, 0, 1), (1, 0, 0)])
+_SMALLEST_AREA = 0.35
+_LUMA = np.array([0.299, 0.587, 0.114])
+_MID_GREY = 150
+
+
+def draw(views: Ints, random: np.random.Generator | None) -> tuple[Floats, Floats]:
+    """Return each image's geometry (transpose, first row and column, their steps) and (4, 3) colour map.
+
+    Without `random`, they give exactly the numbered views.
+    """
+    count = len(views)
+    spans, corners, colour = np.ones((count, 2)), np.zeros((count, 2)), np.tile(np.eye(4, 3), (count, 1, 1))
+    if random:
+        views = random.integers(len(_VIEWS), size=count)
+        stretch = np.exp(random.uniform(-0.15, 0.15, (count, 1)) * [1, -1])
+        spans = np.minimum(np.sqrt(random.uniform(_SMALLEST_AREA, 1, (count, 1))) * stretch, 1)
+        corners = random.random((count, 2)) * (1 - spans)
+        saturation, contrast, brightness = random.uniform(0.8, 1.2, (3, count, 1, 1))
+        gains = brightness * random.uniform(0.95, 1.05, (count, 1, 3))
+        colour[:, :3] = (saturation * np.eye(3) + (1 - saturation) * _LUMA[:, None]) * contrast * gains
+        colour[:, 3:] = (1 - contrast) * _MID_GREY * gains
+    transposed, backwards = _VIEWS[views, :1], _VIEWS[views, 1:]
+    geometry = np.hstack([transposed, (corners + backwards * spans) * (SIZE - 1), spans * (1 - 2 * backwards)])
+    return geometry.astype(np.float32), colour.astype(np.float32)
+
+
+class Augment(keras.layers.Layer):
+    """Applies what `draw` returned. Bilinear sampling is two matrix products, which every backend compiles."""
+
+    def call(self, pixels: Any, geometry: Any, colour: Any) -> Any:
+        ops = keras.ops
+        images = ops.where(geometry[:, 0, None, None, None] > 0, ops.transpose(pixels, (0, 2, 1, 3)), pixels)
+        grid = ops.arange(SIZE, dtype="float32")
+        places = geometry[:, 1:3, None] + geometry[:, 3:5, None] * grid
+        taps = ops.relu(1 - ops.abs(places[..., None] - grid))
+        planes = ops.transpose(ops.cast(images, "float32"), (0, 3, 1, 2))
+        planes = ops.einsum("bciw,bjw->bcij", ops.einsum("bih,bchw->bciw", taps[:, 0], planes), taps[:, 1])
+        mixed = sum(planes[:, channel, :, :, None] * colour[:, channel, None, None] for channel in range(3))
+        return ops.clip(mixed + colour[:, 3, None, None], 0, 255)

@@ -1,0 +1,190 @@
+"""Training one run: the head's start, the epochs, and a checkpoint after each."""
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from twostage.arrays import Array, Floats, Ints
+from twostage.backbones.layers import keras
+from twostage.backbones.runtime import gpu
+from twostage.balance.losses import Loss
+from twostage.embedder import Embedder
+from twostage.files import replacing
+from twostage.finetuning.augmentation import draw
+from twostage.finetuning.learner import Learner
+from twostage.finetuning.pixels import PixelFile
+from twostage.finetuning.schedules import Schedule
+from twostage.messages import log, progress
+from twostage.model import Layer, fit_of, head_scores
+from twostage.version import VERSION
+
+_START_PENALTY = 300
+_MOST_TO_START_FROM = 20_000
+_TIMED_STEPS = 3
+
+History = dict[str, list[float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Labelled views of images."""
+
+    rows: Ints
+    views: Ints
+    labels: Ints
+
+    def __getitem__(self, which: Array) -> "Examples":
+        return Examples(self.rows[which], self.views[which], self.labels[which])
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """All that decides how one run goes."""
+
+    name: str
+    embedder: Embedder
+    pixels: PixelFile
+    training: Examples
+    validation: Examples
+    loss: Loss
+    varied: bool
+    schedule: Schedule
+    seed: int
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(len(self.training.rows) / self.schedule.batch_size)
+
+    def digest(self) -> str:
+        arrays = (self.pixels.places, *vars(self.training).values(), *vars(self.validation).values(), *self.loss[:2])
+        settings = VERSION, self.embedder, self.pixels.path.name, self.loss.gamma, self.varied, self.schedule, self.seed
+        return hashlib.sha256(repr((settings, bool(gpu()), [array.tobytes() for array in arrays])).encode()).hexdigest()
+
+    def batches(self, epoch: int) -> Iterator[Any]:
+        """Yield an epoch's batches, each read while the last one trains. The last is filled from the first."""
+        random = np.random.default_rng([self.seed, epoch])
+        order = np.resize(random.permutation(len(self.training.rows)), (self.steps, self.schedule.batch_size))
+
+        def batch(step: int) -> Any:
+            examples = self.training[order[step]]
+            changes = draw(examples.views, random if self.varied else None)
+            return (self.pixels.read(examples.rows), *changes), examples.labels.astype(np.int32)
+
+        with ThreadPoolExecutor(1) as reader:
+            ahead = reader.submit(batch, 0)
+            for step in range(1, self.steps):
+                ready, ahead = ahead, reader.submit(batch, step)
+                yield ready.result()
+            yield ahead.result()
+
+
+def _fitted_head(features: Floats, labels: Ints, weights: Floats, shifts: Floats) -> Layer:
+    """Return a logistic regression on frozen features, so that no random head's gradients distort the backbone."""
+    from sklearn.linear_model import LogisticRegression
+
+    centre = features.mean(axis=0)
+    scale = float((features - centre).std()) or 1.0
+    regression = LogisticRegression(C=1 / _START_PENALTY, max_iter=1000, tol=1e-3)
+    regression.fit((features - centre) / scale, labels, sample_weight=weights / weights.mean())
+    kernel, bias = regression.coef_.T / scale, regression.intercept_
+    if len(bias) == 1:
+        kernel, bias = kernel * [-0.5, 0.5], bias * [-0.5, 0.5]
+    return Layer(kernel.astype(np.float32), (bias - centre @ kernel - shifts).astype(np.float32))
+
+
+def _start_head(learner: Learner, course: Course) -> None:
+    rows, first, copies = np.unique(course.training.rows, return_index=True, return_counts=True)
+    labels = course.training.labels[first]
+    each = _MOST_TO_START_FROM // len(course.loss.weights)
+    kept = np.concatenate([np.flatnonzero(labels == label)[:each] for label in np.unique(labels)])
+    thinned = np.bincount(labels) / np.bincount(labels[kept])
+    weights = (course.loss.weights * thinned)[labels[kept]] * copies[kept]
+    log.info(f"{course.name}: fitting the head on frozen features of {len(kept):,} images.")
+    learner.head = _fitted_head(
+        learner.features(course.pixels, rows[kept])[:, 0], labels[kept], weights, course.loss.shifts
+    )
+
+
+class _Watch(keras.callbacks.Callback):
+    """Moves the bar, says early how long the run will take, and stops an epoch whose loss is NaN."""
+
+    async_safe = True
+
+    def __init__(self, name: str, bar: Any) -> None:
+        super().__init__()
+        self._name, self._bar, self._times = name, bar, list[float]()
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, Any]) -> None:
+        self._bar.update()
+        self._times.append(time.perf_counter())
+        if len(self._times) == 1 + _TIMED_STEPS and not gpu():
+            minutes = (self._times[-1] - self._times[0]) / _TIMED_STEPS * (self._bar.total - self._bar.n) / 60
+            log.info(f"{self._name}: about {minutes:,.1f} minutes of training are left on this CPU.")
+        if not math.isfinite(logs["loss"]):
+            self.model.stop_training = True
+
+
+def _resume(learner: Learner, path: Path, digest: str) -> History:
+    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(path) as file:
+        if file["digest"] == digest:
+            learner.restore([file[f"arr_{number}"] for number in range(len(file) - 2)])
+            return dict(json.loads(file["history"].item()))
+    return {}
+
+
+def _save(path: Path, state: list[Array], digest: str, history: str) -> None:
+    with replacing(path) as draft:
+        np.savez(draft, *state, digest=digest, history=history)
+
+
+def train_run(course: Course, checkpoint: Path) -> tuple[Learner, History]:
+    """Return the trained network and its curves, going on from the checkpoint if it is of this very course."""
+    schedule, digest, watched = course.schedule, course.digest(), course.validation
+    learner = Learner(course.embedder, course.loss, schedule, course.steps * schedule.epochs, course.seed)
+    history = _resume(learner, checkpoint, digest)
+    done = len(history.get("loss", ()))
+    if done:
+        log.info(f"{course.name}: resuming after epoch {done} of {schedule.epochs}.")
+    elif schedule.fitted_head:
+        _start_head(learner, course)
+    bar = progress(course.name, course.steps * schedule.epochs, "step", initial=course.steps * done)
+    watch, saving = _Watch(course.name, bar), None
+    with bar, ThreadPoolExecutor(1) as writer:
+        for epoch in range(done, schedule.epochs):
+            if not schedule.cosine and schedule.stalled(history.get("loss", ())):
+                learner.optimizer.learning_rate = schedule.lr / 10
+            started = time.perf_counter()
+            logs = learner.network.fit(
+                course.batches(epoch), steps_per_epoch=course.steps, shuffle=False, verbose=0, callbacks=[watch]
+            )
+            point = {name: values[0] for name, values in logs.history.items()} | {
+                "seconds": time.perf_counter() - started
+            }
+            features = learner.features(
+                course.pixels, watched.rows, which=watched.views if watched.views.any() else None
+            )
+            if not (math.isfinite(point["loss"]) and np.isfinite(features).all()):
+                raise FloatingPointError(
+                    f"the loss turned NaN in epoch {epoch + 1} at a learning rate of {schedule.lr:g}; lower --lr"
+                )
+            point |= fit_of(head_scores((learner.head,), features[:, 0]), watched.labels)
+            for name, value in point.items():
+                history.setdefault(name, []).append(float(value))
+            if saving:
+                saving.result()
+            saving = writer.submit(
+                _save, checkpoint, learner.state(finished=epoch + 1 == schedule.epochs), digest, json.dumps(history)
+            )
+        if saving:
+            saving.result()
+    return learner, history
