@@ -1,0 +1,53 @@
+"""The points of ROC, precision-recall and reliability curves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from twostage.arrays import Floats, Ints, Mask
+
+_STEPS = 80
+_BINS = 10
+
+
+class Curve(NamedTuple):
+    """The rates of calling a row positive when its score is at or above each threshold, strictest first."""
+
+    thresholds: Floats
+    false_rate: Floats
+    recall: Floats
+    precision: Floats
+
+
+class Reliability(NamedTuple):
+    """For each tenth of the score range that has rows: their mean top score, their accuracy and their number."""
+
+    confidence: Floats
+    accuracy: Floats
+    counts: Ints
+
+
+def _thinned(values: Floats, most: int) -> Floats:
+    return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
+
+
+def curve(scores: Floats, positive: Mask) -> Curve | None:
+    """Return exact points at no more than a few hundred thresholds, or None without rows of both kinds."""
+    hits, others = np.sort(scores[positive]), np.sort(scores[~positive])
+    if not len(hits) or not len(others):
+        return None
+    rises = _thinned(hits, _STEPS)
+    # The negative just above each positive is the foot of its step, so a rare class keeps every corner.
+    feet = others[np.searchsorted(others, rises, side="right").clip(max=len(others) - 1)]
+    thresholds = np.unique(np.concatenate([rises, feet, _thinned(others, _STEPS // 4)]))[::-1]
+    true, false = (len(side) - np.searchsorted(side, thresholds) for side in (hits, others))
+    return Curve(thresholds, false / len(others), true / len(hits), true / (true + false))
+
+
+def reliability(scores: Floats, labels: Ints) -> Reliability:
+    """Return the bins over which the expected calibration error is summed."""
+    confidence = scores.max(axis=1).astype(np.float64)
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    counts = np.bincount(bins)
+    means = (np.bincount(bins, v)[counts > 0] / counts[counts > 0] for v in (confidence, scores.argmax(1) == labels))
+    return Reliability(next(means), next(means), counts[counts > 0])

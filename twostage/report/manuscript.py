@@ -1,0 +1,86 @@
+"""Tables for a manuscript, as CSV, Markdown and LaTeX."""
+
+from collections.abc import Callable, Iterator
+
+from twostage.report import tables
+from twostage.report.escaping import latex, markdown, visible
+from twostage.report.tables import Table
+from twostage.report.terms import TITLES, Entry, held_out_parts, is_finetuned, scored, standing
+from twostage.results import Results
+from twostage.tabular import csv_cell
+
+LATEX_NEEDS = "% Needs \\usepackage{booktabs,graphicx}.\n"
+
+
+def chosen_tables(results: Results) -> list[Table]:
+    """Return the scores on each part, then the classes of the best technique or of every run."""
+    detailed = scored(results) if is_finetuned(results) else [results[results.best]]
+    return [
+        *(tables.summary(results, part) for part in held_out_parts(results)),
+        *(tables.per_class(results, entry) for entry in detailed),
+    ]
+
+
+def _lines(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
+    cells = [[f"{cell.text} ({cell.detail})" if cell.detail else cell.text for cell in row] for row in table.rows]
+    return [list(map(escape, line)) for line in (table.head, *cells)]
+
+
+def _sides(table: Table) -> str:
+    return "".join("r" if cell.kind == "number" else "l" for cell in table.rows[0])
+
+
+def as_markdown(table: Table) -> str:
+    head, *body = _lines(table, markdown)
+    rule = [{"l": ":--", "r": "--:"}[side] for side in _sides(table)]
+    return f"{markdown(table.caption)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in (head, rule, *body))
+
+
+def as_latex(table: Table) -> str:
+    head, *body = (" & ".join(line) + r" \\" for line in _lines(table, latex))
+    lines = [
+        r"\begin{table*}",
+        r"\centering",
+        rf"\caption{{{latex(table.caption)}}}",
+        r"\resizebox{\linewidth}{!}{%",
+        rf"\begin{{tabular}}{{{_sides(table)}}}",
+        r"\toprule",
+        head,
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _estimates(results: Results, entry: Entry) -> Iterator[tuple[str, float | None]]:
+    """Yield every metric and each class's recall, each followed by the ends of its interval."""
+    for part in held_out_parts(results):
+        metrics = entry.get(part) or {}
+        sources = [(name, metrics, name) for name in TITLES if name in results[results.best][part]]
+        for name in results.data["classes"]:
+            sources.append((f"recall[{name}]", metrics.get("per_class", {}).get(name, {}), "sensitivity"))
+        for title, source, key in sources:
+            values = source.get(key), *(source.get("intervals", {}).get(key) or (None, None))
+            yield from zip((f"{part}_{title}{end}" for end in ("", "_low", "_high")), values, strict=True)
+
+
+def as_csv(results: Results) -> str:
+    """Return a row per entry, with plain numbers for a spreadsheet."""
+    rows = [
+        {
+            "rank": str(entry["rank"] or ""),
+            "technique": entry["name"],
+            "family": entry["family"],
+            "status": entry["status"],
+            "standing": standing(results, entry) if entry["validation"] else "",
+            **{title: "" if value is None else f"{value:.6f}" for title, value in _estimates(results, entry)},
+            "seconds": f"{entry['seconds']:.2f}",
+            "note": entry["note"],
+        }
+        for entry in results.techniques
+    ]
+    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    return "".join(",".join(csv_cell(visible(cell)) for cell in line) + "\n" for line in lines)

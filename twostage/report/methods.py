@@ -1,0 +1,104 @@
+"""A manuscript's methods paragraph, from what was really run."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from twostage.report.terms import TITLES, capital, held_out_parts, is_finetuned, listed, noun, ranked_by, scored
+from twostage.results import Results
+
+
+def settings(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} = {value}" for key, value in values.items())
+
+
+def features(results: Results) -> str:
+    """Return in words what made the features, or the network that was fine-tuned."""
+    embedder = results.data.get("embedder")
+    if not embedder:
+        return ""
+    if embedder["backbone"] == "imported":
+        return f"imported features ({embedder['weights']}, {embedder['width']:,} for each image)"
+    details = [f"weights {embedder['weights'][:12]}", f"input: {embedder['preprocessing']}"]
+    if embedder["views"] > 1:
+        details.append(f"{embedder['views']} flipped and turned views")
+    if embedder.get("fine_tuned_on"):
+        details.append(f"fine-tuned on {embedder['fine_tuned_on']:,} images")
+    return f"{embedder['backbone']} ({'; '.join(details)})"
+
+
+def _data(results: Results) -> Iterator[str]:
+    data, protocol = results.data, results.data["protocol"]
+    counts = ", ".join(f"{name} {count:,}" for name, count in protocol["counts"].items())
+    kind = "synthetic images" if data.get("synthetic") else "images"
+    yield f"We used {protocol['images']:,} {kind} of {len(data['classes'])} classes ({counts})."
+    for name, members in protocol.get("merge", {}).items():
+        yield f"The class {name} merges {members if isinstance(members, str) else listed(members)}."
+    if protocol.get("drop"):
+        yield f"We dropped {listed(protocol['drop'])}."
+    if reasons := Counter(item["reason"] for item in data["left_out"]):
+        yield f"Some were left out ({'; '.join(f'{reason}: {count:,}' for reason, count in reasons.items())})."
+
+
+def _head(recipe: Mapping[str, Any], classes: int) -> Iterator[str]:
+    output = "one sigmoid unit" if classes == 2 else "a softmax layer"
+    inputs = "standardised" if recipe["standardise"] else "raw"
+    yield f"The classifier took {inputs} features through {recipe['hidden']} ReLU units to {output}."
+    details = [f"learning rate {recipe['lr']:g}" + " with cosine decay" * recipe["cosine"]]
+    details.append(f"batch size {recipe['batch_size']}")
+    for key in ("weight_decay", "input_dropout", "dropout"):
+        details += [f"{key.replace('_', ' ')} {recipe[key]:g}"] * bool(recipe[key])
+    optimiser = "AdamW" if recipe["weight_decay"] else "Adam"
+    steps = ", with the same number of steps for every technique" * recipe["equal_steps"]
+    if recipe["step_range"]:
+        steps += " (epochs were sized to give about {:,} to {:,} steps in all)".format(*recipe["step_range"])
+    yield f"It was trained with {optimiser} ({', '.join(details)}) for {recipe['epochs']} epochs{steps}."
+
+
+def _training(results: Results) -> Iterator[str]:
+    protocol, source = results.data["protocol"], features(results)
+    if is_finetuned(results):
+        yield protocol["training"]
+        yield f"Training ran on {protocol['device']}."
+    else:
+        imported = source.startswith("imported")
+        yield f"Images were represented by {source if imported else f'the pooled features of a frozen {source}'}."
+        yield from _head(protocol["recipe"], len(results.data["classes"]))
+    names = [e["name"] + (f" ({settings(e['options'])})" if e.get("options") else "") for e in scored(results)]
+    verb = f"compared {len(names)} {noun(results)}s" if len(names) > 1 else f"evaluated one {noun(results)}"
+    yield f"We {verb}: {listed(sorted(names))}."
+    for entry in results.techniques:
+        if not entry["validation"]:
+            yield f"The {noun(results)} {entry['name']} gave no result ({entry['status']}: {entry['note']})."
+
+
+def _evaluation(results: Results) -> Iterator[str]:
+    data, protocol = results.data, results.data["protocol"]
+    yield f"Scores come from {protocol['description']} (seed {protocol['seed']}), with {protocol['grouping']}."
+    yield (
+        "No group lay on both sides of a split, balancing touched only training rows, "
+        "and held-out images kept their natural class frequencies."
+    )
+    if protocol["folds"] > 1 or protocol["repeats"] > 1:
+        yield "Decisions were pooled over the fits, and areas under curves were averaged over them."
+    if data["positive"] is not None:
+        yield f"The positive class was {data['positive']}."
+    if "test" in held_out_parts(results):
+        images = len(set(results.predictions[results.best]["test"].known.rows.tolist()))
+        refit = " by a refit on all the other images" * bool(data.get("test_cache"))
+        yield f"A test set of {images:,} images was scored{refit}, and played no part in any choice."
+    yield f"Intervals are {protocol['intervals']}."
+    if len(scored(results)) > 1:
+        baselines = f" and paired differences from {listed(list(data['beats']))}" if data["beats"] else ""
+        yield (
+            f"{capital(noun(results))}s were ranked by validation {TITLES[ranked_by(results)]}; "
+            f"ties with the best{baselines} were judged with simultaneous (max-t) intervals."
+        )
+    if any(entry.get("leaky") for entry in results.techniques):
+        yield "Scores marked as leaky come from balancing before an ungrouped split, and were not ranked."
+    yield from protocol["cautions"]
+
+
+def methods_paragraph(results: Results) -> str:
+    software = listed([f"{name} {version}" for name, version in results.data["versions"].items()])
+    return " ".join([*_data(results), *_training(results), *_evaluation(results), f"We used {software}."])

@@ -1,0 +1,87 @@
+"""report.html: every table and figure in one file that asks for nothing else."""
+
+import base64
+import hashlib
+import re
+from collections import Counter
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from twostage.report import methods, rankings, tables, terms
+from twostage.report.diagnostics import class_styles, entry_figures
+from twostage.report.escaping import slug, visible, xml
+from twostage.report.samples import galleries
+from twostage.results import Results, with_interval
+
+_MOST_LISTED = 100
+
+
+def _with_code(sentence: str) -> Markup:
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", xml(sentence)))
+
+
+def _digest(source: str) -> str:
+    """Return the token by which a Content-Security-Policy allows one inline script or style sheet."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _shown(value: Any) -> Any:
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+class Page:
+    """Draws each figure once, for the page and for figures/."""
+
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.overview = {
+            "ranking": rankings.ranking_figures(results),
+            "leaky": rankings.leaky_figures(results),
+            "subgroups": rankings.subgroup_figures(results),
+        }
+        self.details = {entry["name"]: entry_figures(results, entry) for entry in terms.scored(results)}
+
+    def main_figures(self) -> dict[str, str]:
+        """Return, by file name, the comparisons and the figures of the best technique or of every run."""
+        starts = {name: slug(name) for name in self.details} if terms.is_finetuned(self.results) else {}
+        figures = {name: svg for section in self.overview.values() for name, svg in section.items()}
+        for name, start in (starts or {self.results.best: "best"}).items():
+            figures |= {f"{start}-{kind}": svg for kind, svg in self.details[name].items()}
+        return figures
+
+    def html(self) -> str:
+        results, loader = self.results, PackageLoader("twostage.report")
+        templates = Environment(
+            loader=loader,
+            autoescape=True,
+            undefined=StrictUndefined,
+            finalize=_shown,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.filters.update(code=_with_code, digest=_digest, commas="{:,}".format, capital=terms.capital)
+        templates.globals.update(
+            results=results,
+            anchors={entry["name"]: f"entry-{number}" for number, entry in enumerate(results.techniques, 1)},
+        )
+        style, script = (Markup(loader.get_source(templates, f"report.{kind}")[0]) for kind in ("css", "js"))
+        samples, mistakes = galleries(results)
+        return templates.get_template("report.html").render(
+            data=results.data,
+            protocol=results.data["protocol"],
+            style=style,
+            script=script,
+            terms=terms,
+            tables=tables,
+            methods=methods,
+            with_interval=with_interval,
+            overview=self.overview,
+            details=self.details,
+            classes_drawn=len(class_styles(results)),
+            samples=samples,
+            mistakes=mistakes,
+            reasons=Counter(item["reason"] for item in results.data["left_out"]),
+            left_out=results.data["left_out"][:_MOST_LISTED],
+        )

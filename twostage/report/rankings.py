@@ -1,0 +1,102 @@
+"""Figures that compare: a row for each technique or subgroup, with its interval."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twostage.report.escaping import slug
+from twostage.report.svg import GREY, GUIDE, SERIES, WIDTH, Axis, Plot, Style
+from twostage.report.terms import TITLES, capital, held_out_parts, ranked_by, scored, standing
+from twostage.results import Results
+
+_SURE = SERIES[0]
+_OTHER = Style(GREY, fill="#fff")
+_STANDINGS = {
+    "best": ("best", Style(SERIES[1].colour, "diamond")),
+    "tied": ("tied with the best", _SURE),
+    "": ("behind the best", _OTHER),
+}
+_ROW = 21
+
+
+class Estimate(NamedTuple):
+    row: float
+    value: float | None
+    interval: Sequence[float] | None
+    key: str
+    style: Style
+
+
+def _estimate(row: int, metrics: dict[str, Any], name: str, key: str, style: Style) -> Estimate:
+    return Estimate(row, metrics[name], metrics["intervals"].get(name), key, style)
+
+
+def _forest(title: str, names: list[str], axis: str, estimates: list[Estimate], *, signed: bool = False) -> str:
+    """Return an interval plot. The first estimate of each row is also printed beside it."""
+    ends = [end for estimate in estimates for end in (estimate.value, *(estimate.interval or ()))]
+    x = Axis.over([*ends, *[0] * signed], axis)
+    plot = Plot(title, x, Axis.rows(names), height=_ROW * max(len(names), 2), right=44)
+    if signed:
+        plot.line(0, [-0.5, len(names) - 0.5], GUIDE, 1)
+    for row, value, interval, _, style in estimates:
+        if interval:
+            plot.spans(interval[0], interval[1], row, style.colour, 1.6)
+        plot.marks(np.array(value, float), row, style)
+    for row, value, *_ in estimates[: len(names)]:
+        text = "n/a" if value is None else f"{value:{'+' * signed}.3f}".replace("-", "−")
+        plot.label(x.high, row, text, "end", shift=round(WIDTH - plot.left - plot.width) - 2)
+    for key, style in {estimate.key: estimate.style for estimate in estimates if estimate.key}.items():
+        plot.key(key, style)
+    return plot.svg()
+
+
+def ranking_figures(results: Results) -> dict[str, str]:
+    """Return, by name, the ranked metric on each part and its paired differences from each baseline."""
+    entries, metric = scored(results), ranked_by(results)
+    names, axis = [entry["name"] for entry in entries], f"{capital(TITLES[metric])}, 95% interval"
+    marked = [_estimate(i, e["validation"], metric, *_STANDINGS[standing(results, e)]) for i, e in enumerate(entries)]
+    figures = {"ranking": _forest("Ranking on validation images", names, axis, marked)}
+    if "test" in held_out_parts(results):
+        tested = [_estimate(i, entry["test"], metric, "", _SURE) for i, entry in enumerate(entries)]
+        figures["ranking-test"] = _forest("Test images, in the same order", names, axis, tested)
+    for baseline, winners in results.data["beats"].items() if len(entries) > 1 else ():
+        gaps = []
+        for row, entry in enumerate(entries):
+            gap = entry["differences"].get(baseline, {"difference": 0.0, "interval": None})
+            look = ("shown to be better", _SURE) if entry["name"] in winners else ("not shown to be better", _OTHER)
+            gaps.append(Estimate(row, gap["difference"], gap["interval"], *look))
+        figures[f"difference-{slug(baseline)}"] = _forest(
+            f"Difference from {baseline}", names, f"Difference in {TITLES[metric]}", gaps, signed=True
+        )
+    return figures
+
+
+def leaky_figures(results: Results) -> dict[str, str]:
+    """Return the honest score beside the leaky one, where that was asked for."""
+    entries = [entry for entry in scored(results) if entry.get("leaky")]
+    looks = {"validation": ("honest", _SURE), "leaky": ("leaky", Style(SERIES[1].colour, "up", fill="#fff"))}
+    return {
+        f"leaky-{slug(metric)}": _forest(
+            f"Honest and leaky {TITLES[metric]}",
+            [entry["name"] for entry in entries],
+            capital(TITLES[metric]),
+            [_estimate(i, e[part], metric, *look) for part, look in looks.items() for i, e in enumerate(entries)],
+        )
+        for metric in dict.fromkeys([ranked_by(results), "accuracy"])
+        if entries
+    }
+
+
+def subgroup_figures(results: Results) -> dict[str, str]:
+    """Return the best entry's balanced accuracy in each subgroup."""
+    return {
+        f"subgroups-{number}-{slug(column)}".rstrip("-"): _forest(
+            f"{results.best} by {column}",
+            [f"{value} ({metrics['images']:,})" for value, metrics in groups.items()],
+            "Balanced accuracy, 95% interval",
+            [_estimate(i, metrics, "balanced_accuracy", "", _SURE) for i, metrics in enumerate(groups.values())],
+        )
+        for number, (column, groups) in enumerate(results[results.best].get("subgroups", {}).items(), 1)
+        if groups
+    }

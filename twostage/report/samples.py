@@ -1,0 +1,53 @@
+"""Held-out images to look at: some of each class, and the most confident mistakes."""
+
+import base64
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from twostage.data.images import UnreadableImage, read_image
+from twostage.results import Results
+
+_SHOWN = 16
+_SIDE = 160
+
+
+class Sample(NamedTuple):
+    name: str
+    label: str
+    predicted: str
+    score: float
+    picture: str
+    """A data URI, or blank where there is no image to show."""
+    lost: bool
+    """Whether there was an image, which can no longer be read."""
+
+
+def _picture(path: str) -> str:
+    try:
+        pixels = read_image(path, _SIDE).pixels
+    except UnreadableImage:
+        return ""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=82)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def galleries(results: Results) -> tuple[list[Sample], list[Sample]]:
+    """Return the best entry's predictions for random validation images, and its most confident mistakes."""
+    rows, dataset = results.predictions[results.best]["validation"].known, results.datasets["validation"]
+    rows = rows[rows.repeat == rows.repeat.min()]
+    predicted, top = rows.predicted, rows.scores.max(axis=1)
+
+    def sample(at: int) -> Sample:
+        path, classes = dataset.paths[rows.rows[at]], dataset.classes
+        picture = _picture(path) if path else ""
+        names = classes[rows.labels[at]], classes[predicted[at]]
+        return Sample(rows.ids[at], *names, float(top[at]), picture, bool(path) and not picture)
+
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    labels = np.unique(rows.labels)[:_SHOWN]
+    drawn = [at for label in labels for at in shuffled[rows.labels[shuffled] == label][: _SHOWN // len(labels)]]
+    wrong = np.flatnonzero(predicted != rows.labels)
+    return list(map(sample, drawn)), list(map(sample, wrong[np.argsort(-top[wrong], kind="stable")][:_SHOWN]))

@@ -1,0 +1,202 @@
+"""The report's tables, as cells that any format can show."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from twostage.report.terms import TITLES, Entry, capital, headline_metrics, noun, ranked_by, scored, standing
+from twostage.results import Results
+
+Metrics = dict[str, Any]
+
+
+class Cell(NamedTuple):
+    text: str
+    value: float | None = None
+    """What the cell sorts by, where that is not its text."""
+    detail: str = ""
+    """An interval or a remark, which follows the text in smaller type."""
+    kind: str = ""
+    """A class of the style sheet."""
+
+
+class Table(NamedTuple):
+    """The first cell of a row names it."""
+
+    caption: str
+    head: list[str]
+    rows: list[list[Cell]]
+    spans: Sequence[tuple[str, int]] = ()
+    """Titles above the head, each with the number of columns that it covers."""
+
+
+def _number(value: float | None, form: str = ".3f", interval: Sequence[float] | None = None) -> Cell:
+    if value is None:
+        return Cell("n/a", kind="number")
+    return Cell(format(value, form), value, " to ".join(format(end, form) for end in interval or ()), "number")
+
+
+def _metric(metrics: Metrics, name: str) -> Cell:
+    return _number(metrics.get(name), interval=metrics.get("intervals", {}).get(name))
+
+
+def _gap(first: float | None, second: float | None) -> Cell:
+    return _number(None if first is None or second is None else first - second, "+.3f")
+
+
+def _banded(value: float | None) -> Cell:
+    """Return a cell in the first study's three bands, which go by the value as it is printed."""
+    cell = _number(value, ".2f")
+    if value is None:
+        return cell
+    return cell._replace(
+        kind="number " + ("low", "middle", "high")[(float(cell.text) >= 0.5) + (float(cell.text) >= 0.85)]
+    )
+
+
+def _name(results: Results, entry: Entry) -> Cell:
+    return Cell(entry["name"], detail=standing(results, entry), kind="entry")
+
+
+def _titles(metrics: Sequence[str]) -> list[str]:
+    return [capital(TITLES[name]) for name in metrics]
+
+
+def summary(results: Results, part: str) -> Table:
+    metrics = headline_metrics(results)
+    rows = [
+        [_name(results, entry), _number(entry["rank"], "d"), *(_metric(entry.get(part) or {}, m) for m in metrics)]
+        for entry in results.techniques
+    ]
+    caption = f"Scores on {part} images, with 95% intervals. Ranks are by validation {TITLES[ranked_by(results)]}."
+    return Table(caption, [capital(noun(results)), "Rank", *_titles(metrics)], rows)
+
+
+def coloured(results: Results, part: str) -> Table:
+    """Return the first study's table: accuracy, then precision, recall and F1 per class, macro and micro."""
+    classes, names = results.data["classes"], ("precision", "recall", "f1")
+    rows = []
+    for entry in scored(results):
+        metrics = entry[part]
+        values = [metrics["accuracy"], *(metrics["per_class"][c][name] for c in classes for name in names)]
+        values += [metrics[f"{mean}_{name}"] for mean in ("macro", "micro") for name in names]
+        rows.append([_name(results, entry), *map(_banded, values)])
+    spans = [("", 2), *((title, 3) for title in (*classes, "Macro", "Micro"))]
+    head = [capital(noun(results)), "Accuracy", *["Prec.", "Recall", "F1"] * (len(classes) + 2)]
+    return Table(f"Precision, recall and F1 on {part} images.", head, rows, spans)
+
+
+def families(results: Results) -> Table | None:
+    best: dict[str, Entry] = {}
+    for entry in scored(results):
+        best.setdefault(entry["family"], entry)
+    metrics = headline_metrics(results)
+    rows = [
+        [Cell(family), _name(results, entry), *(_metric(entry["validation"], name) for name in metrics)]
+        for family, entry in best.items()
+    ]
+    head = ["Family", "Its best", *_titles(metrics)]
+    return Table("Scores on validation images, with 95% intervals.", head, rows) if len(rows) > 1 else None
+
+
+def traits(results: Results) -> Table:
+    keys = [key for key in ("strength", "weakness", "note") if any(entry.get(key) for entry in results.techniques)]
+    rows = [
+        [
+            _name(results, entry),
+            _number(entry["seconds"] if entry["validation"] else None, ",.1f"),
+            *(Cell(entry.get(key) or "", kind="prose") for key in keys),
+        ]
+        for entry in results.techniques
+    ]
+    head = [capital(noun(results)), "Seconds", *map(capital, keys)]
+    return Table("Seconds are summed over all fits.", head, rows)
+
+
+def counts(results: Results) -> Table:
+    classes = results.data["classes"]
+
+    def row(name: Cell, found: dict[str, int]) -> list[Cell]:
+        return [name, *(_number(count, ",") for count in (*(found[c] for c in classes), sum(found.values())))]
+
+    rows = [row(Cell("before balancing"), results[results.best]["counts_before"])]
+    rows += [row(_name(results, entry), entry["counts_after"]) for entry in scored(results)]
+    caption = "Training rows of each class" + ", as means over the folds" * (results.data["protocol"]["folds"] > 1)
+    return Table(f"{caption}.", [capital(noun(results)), *classes, "All"], rows)
+
+
+def per_class(results: Results, entry: Entry) -> Table:
+    """Return each class's counts and recall in training and validation, then what only the stage has."""
+    rows = []
+    for name in results.data["classes"]:
+        seen = (entry.get("training") or {}).get("per_class", {}).get(name, {}).get("recall")
+        held = entry["validation"]["per_class"][name]
+        cells = {"Class": Cell(name)}
+        cells |= {f"Rows {when}": _number(entry[f"counts_{when}"][name], ",") for when in ("before", "after")}
+        if entry.get("added_views") is not None:
+            cells["Added views"] = Cell(", ".join(entry["added_views"].get(name, ())) or "none", kind="words")
+        if entry.get("weights") is not None:
+            cells["Loss weight"] = _number(entry["weights"].get(name), ".3g")
+        cells |= {
+            "Training recall": _number(seen),
+            "Validation recall": _metric(held, "sensitivity"),
+            "Gap": _gap(seen, held["recall"]),
+            **{capital(key): _metric(held, key) for key in ("specificity", "precision", "f1")},
+        }
+        if entry.get("test"):
+            cells["Test recall"] = _metric(entry["test"]["per_class"][name], "sensitivity")
+        rows.append(list(cells.values()))
+    caption = (
+        f"Each class under {entry['name']}, with 95% intervals. The gap is training minus validation recall; "
+        "specificity, precision and F1 are on validation images."
+    )
+    return Table(caption, list(cells), rows)
+
+
+def leaky(results: Results) -> Table | None:
+    metrics = list(dict.fromkeys([ranked_by(results), "accuracy", "macro_f1"]))
+    rows = []
+    for entry in (entry for entry in scored(results) if entry.get("leaky")):
+        pairs = [(entry["validation"][name], entry["leaky"][name]) for name in metrics]
+        rows.append([_name(results, entry), *(c for a, b in pairs for c in (_number(a), _number(b), _gap(b, a)))])
+    head = [capital(noun(results)), *["Honest", "Leaky", "Gap"] * len(metrics)]
+    spans = [("", 1), *((title, 3) for title in _titles(metrics))]
+    return Table("The gap is the leaky score minus the honest one.", head, rows, spans) if rows else None
+
+
+def subgroups(results: Results) -> list[tuple[Table, Table]]:
+    """Return, for each column, the best entry in detail and every entry's balanced accuracy."""
+    classes, metrics, found = results.data["classes"], ("balanced_accuracy", "accuracy", "auc"), []
+    for column, groups in results[results.best].get("subgroups", {}).items():
+        best = [
+            [
+                Cell(value),
+                _number(group["images"], ","),
+                *(_metric(group, name) for name in metrics),
+                *(_number(group["sensitivity"][name], ".2f") for name in classes),
+            ]
+            for value, group in groups.items()
+        ]
+        every = [
+            [_name(results, entry), *(_metric(entry["subgroups"][column].get(v, {}), metrics[0]) for v in groups)]
+            for entry in scored(results)
+        ]
+        head, spans = [column, "Images", *_titles(metrics), *classes], [("", 5), ("Recall", len(classes))]
+        found.append(
+            (
+                Table(f"{results.best} by {column}, with 95% intervals.", head, best, spans),
+                Table(f"Balanced accuracy by {column}.", [capital(noun(results)), *groups], every),
+            )
+        )
+    return found
+
+
+def unknown_classes(results: Results) -> Table | None:
+    classes = results.data["classes"]
+    calls = (results[results.best].get("test") or {}).get("unknown_classes", {})
+    rows = [
+        [Cell(name), _number(sum(called.values()), ","), *(_number(called[c], ",") for c in classes)]
+        for name, called in calls.items()
+    ]
+    caption = f"Test classes that training lacked, which no score includes, and what {results.best} called them."
+    spans = [("", 2), ("Called", len(classes))]
+    return Table(caption, ["Class", "Images", *classes], rows, spans) if rows else None

@@ -1,0 +1,62 @@
+"""What the report calls things, and the few facts about `Results` that all its parts ask for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from twostage.results import METRIC_TITLES, Results
+
+Entry = dict[str, Any]
+"""A technique or a run, as results.json holds it."""
+
+TITLES = METRIC_TITLES | {"one_vs_rest_accuracy": "one-against-the-rest mean accuracy"}
+_SWEEP_METRICS = ("balanced_accuracy", "auc", "macro_f1", "mcc", "accuracy")
+_RUN_METRICS = (
+    "balanced_accuracy",
+    "accuracy",
+    "macro_precision",
+    "macro_recall",
+    "macro_f1",
+    "mcc",
+    "one_vs_rest_accuracy",
+)
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def is_finetuned(results: Results) -> bool:
+    return bool(results.data["stage"] == "finetune")
+
+
+def noun(results: Results) -> str:
+    return "run" if is_finetuned(results) else "technique"
+
+
+def ranked_by(results: Results) -> str:
+    return str(results.data["protocol"]["rank_by"])
+
+
+def scored(results: Results) -> list[Entry]:
+    """Return the entries that have metrics, best first."""
+    return [entry for entry in results.techniques if entry["validation"]]
+
+
+def held_out_parts(results: Results) -> list[str]:
+    return [part for part in ("validation", "test") if results[results.best].get(part)]
+
+
+def headline_metrics(results: Results) -> list[str]:
+    """Return the metrics of the summary tables, the one that ranks first."""
+    return list(dict.fromkeys([ranked_by(results), *(_RUN_METRICS if is_finetuned(results) else _SWEEP_METRICS)]))
+
+
+def standing(results: Results, entry: Entry) -> str:
+    """Return `best`, `tied`, `failed`, `skipped` or nothing."""
+    if not entry["validation"]:
+        return str(entry["status"])
+    return "best" if entry["name"] == results.best else "tied" if entry["name"] in results.tied else ""
