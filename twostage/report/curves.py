@@ -49,5 +49,6 @@ def reliability(scores: Floats, labels: Ints) -> Reliability:
     confidence = scores.max(axis=1).astype(np.float64)
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     counts = np.bincount(bins)
-    means = (np.bincount(bins, v)[counts > 0] / counts[counts > 0] for v in (confidence, scores.argmax(1) == labels))
-    return Reliability(next(means), next(means), counts[counts > 0])
+    used = counts > 0
+    summed, right = (np.bincount(bins, values)[used] for values in (confidence, scores.argmax(axis=1) == labels))
+    return Reliability(summed / counts[used], right / counts[used], counts[used])

@@ -4,25 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twostage.arrays import Floats
 from twostage.report.curves import curve, reliability
-from twostage.report.svg import GREY, GUIDE, INK, SERIES, Axis, Plot, Style, shortened
-from twostage.report.terms import Entry, capital, held_out_parts
+from twostage.report.scatter import change_map
+from twostage.report.svg import FAINT, GREY, GUIDE, INK, SERIES, Axis, Plot, shortened
+from twostage.report.terms import Entry, capital, drawn_classes, held_out_parts
 from twostage.results import Results
 
 _SHADES = ("#f1f6fb", "#deebf7", "#c6dbef", "#a9cfe5", "#85bcdc", "#62a8d2", "#2f74b5", "#1c62a8", "#0d4f96", "#083776")
 _MOST_NUMBERED = 12
-_FAINT = Style("#b9c0c8")
 
 
 def _unit(title: str) -> Axis:
     return Axis.over([0, 1], title)
-
-
-def class_styles(results: Results) -> dict[int, Style]:
-    """Return a style for each class, or for the rarest where there are more classes than styles."""
-    counts = [results.data["protocol"]["counts"][name] for name in results.data["classes"]]
-    return dict(zip(sorted(np.argsort(counts, kind="stable")[: len(SERIES)].tolist()), SERIES, strict=False))
 
 
 def _counts(entry: Entry, classes: Sequence[str]) -> str:
@@ -32,7 +25,7 @@ def _counts(entry: Entry, classes: Sequence[str]) -> str:
     plot = Plot("Class counts", x, Axis.rows(classes, grid=False), height=height, right=44)
     rows, thickness = np.arange(len(classes)), min(height / len(classes) * 0.38, 22)
     shift = thickness / 2 / (height / len(classes))
-    bars = ("before (upper bar)", before, -shift, _FAINT), ("after (lower bar)", after, shift, SERIES[0])
+    bars = ("before (upper bar)", before, -shift, FAINT), ("after (lower bar)", after, shift, SERIES[0])
     for key, counts, offset, style in bars:
         plot.spans(0, counts, rows + offset, style.colour, thickness - 1)
         plot.key(key, style._replace(shape="square"))
@@ -58,7 +51,7 @@ def _learning(history: dict[str, list[float]], name: str) -> str:
 def _confusion(matrix: list[list[int]], classes: Sequence[str], part: str) -> str:
     counts, size = np.array(matrix), len(classes)
     y = Axis.rows([shortened(name, 14) for name in classes], "True class", grid=False)
-    x = y._replace(low=y.high, high=y.low, title="Predicted class")
+    x = y._replace(low=y.high, high=y.low, title="Predicted class (shaded by share of row)")
     height = 210 if size <= _MOST_NUMBERED else None
     plot = Plot(f"Confusion matrix, {part}", x, y, height=height, font=min(11, 250 / size))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -81,10 +74,9 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
     trust = Plot("Reliability of decision scores", _unit("Top score (not a calibrated probability)"), _unit("Accuracy"))
     for plot in (roc, trust):
         plot.line([0, 1], [0, 1], GUIDE, 1)
-    styles = class_styles(results)
-    if results.data["positive"] is not None:
-        styles = {classes.index(results.data["positive"]): SERIES[0]}
-    for label, style in styles.items():
+    target = results.data["positive"]
+    labels = drawn_classes(results, len(SERIES)) if target is None else [classes.index(target)]
+    for label, style in zip(labels, SERIES, strict=False):
         positive, name = rows.labels == label, shortened(classes[label])
         if (points := curve(rows.scores[:, label], positive)) is None:
             continue
@@ -94,7 +86,7 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
         # Precision holds back to the recall before it, as in average precision: straight lines would flatter.
         precision.line(np.append(0, points.recall.repeat(2)[:-1]), points.precision.repeat(2), style, 1.4)
         precision.key(name, style, line=True, mark=False)
-        if len(styles) == 1:
+        if target is not None:
             precision.line([0, 1], positive.mean(), GUIDE, 1)
             for plot in (roc, precision):
                 plot.key("chance", GUIDE, line=True, mark=False)
@@ -107,45 +99,12 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
     return {"roc": roc.svg(), "precision-recall": precision.svg(), "reliability": trust.svg()}
 
 
-def _map(results: Results, change: dict[str, list[float]]) -> str:
-    shown, added = (np.array(points, float).reshape(-1, 3) for points in (results.data["map"], change["added"]))
-    removed = np.isin(np.arange(len(shown)), change["removed"])
-    both = np.concatenate([shown, added])
-    x, y = (
-        Axis.over([both[:, i].min(), both[:, i].max()], f"Principal component {i + 1}")._replace(ticks={})
-        for i in (0, 1)
-    )
-    plot, styles = Plot("What was added and removed", x, y), class_styles(results)
-
-    def scatter(points: Floats, *, new: bool) -> None:
-        groups = [(points[~np.isin(points[:, 2], list(styles))], _FAINT)]
-        for members, style in groups + [(points[points[:, 2] == label], style) for label, style in styles.items()]:
-            look = style._replace(colour=INK, fill=style.colour) if new else style._replace(opacity=0.6)
-            plot.marks(members[:, 0], members[:, 1], look, 2.4 if new else 1.6)
-
-    cross = Style(GREY, "cross")
-    plot.marks(shown[removed, 0], shown[removed, 1], cross, 2)
-    scatter(shown[~removed], new=False)
-    scatter(added, new=True)
-    for label, style in styles.items():
-        plot.key(shortened(results.data["classes"][label]), style)
-    if len(styles) < len(results.data["classes"]):
-        plot.key("other classes", _FAINT)
-    if len(added):
-        plot.key("added (outlined)", Style(INK, fill="#fff"))
-    if removed.any():
-        plot.key("removed", cross)
-    return plot.svg()
-
-
 def entry_figures(results: Results, entry: Entry) -> dict[str, str]:
     """Return, by name, the figures of an entry that has metrics."""
     classes = results.data["classes"]
-    figures = {"counts": _counts(entry, classes)}
-    if results.data.get("map") and entry.get("map") and any(entry["map"].values()):
-        figures["map"] = _map(results, entry["map"])
+    figures = {"counts": _counts(entry, classes)} | change_map(results, entry)
     if entry["history"]:
         figures |= {name: _learning(entry["history"], name) for name in ("accuracy", "loss")}
     for part in held_out_parts(results):
         figures[f"confusion-{part}"] = _confusion(entry[part]["confusion"], classes, part)
-    return figures | (_score_figures(results, entry) if entry["name"] in results.predictions else {})
+    return figures | _score_figures(results, entry)

@@ -82,5 +82,5 @@ def as_csv(results: Results) -> str:
         }
         for entry in results.techniques
     ]
-    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
     return "".join(",".join(csv_cell(visible(cell)) for cell in line) + "\n" for line in lines)

@@ -10,9 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from twostage.report import methods, rankings, tables, terms
-from twostage.report.diagnostics import class_styles, entry_figures
+from twostage.report.diagnostics import entry_figures
 from twostage.report.escaping import slug, visible, xml
 from twostage.report.samples import galleries
+from twostage.report.scatter import base_map
+from twostage.report.svg import SERIES
 from twostage.results import Results, with_interval
 
 _MOST_LISTED = 100
@@ -38,6 +40,7 @@ class Page:
         self.results = results
         self.overview = {
             "ranking": rankings.ranking_figures(results),
+            "map": base_map(results),
             "leaky": rankings.leaky_figures(results),
             "subgroups": rankings.subgroup_figures(results),
         }
@@ -79,7 +82,7 @@ class Page:
             with_interval=with_interval,
             overview=self.overview,
             details=self.details,
-            classes_drawn=len(class_styles(results)),
+            classes_drawn=len(SERIES),
             samples=samples,
             mistakes=mistakes,
             reasons=Counter(item["reason"] for item in results.data["left_out"]),

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twostage.report.escaping import slug
-from twostage.report.svg import GREY, GUIDE, SERIES, WIDTH, Axis, Plot, Style
+from twostage.report.svg import GREY, GUIDE, INK, SERIES, Axis, Plot, Style
 from twostage.report.terms import TITLES, capital, held_out_parts, ranked_by, scored, standing
 from twostage.results import Results
 
 _SURE = SERIES[0]
+_PLAIN = Style(INK, "square")
 _OTHER = Style(GREY, fill="#fff")
 _STANDINGS = {
     "best": ("best", Style(SERIES[1].colour, "diamond")),
@@ -18,6 +19,7 @@ _STANDINGS = {
     "": ("behind the best", _OTHER),
 }
 _ROW = 21
+_VALUES = 44
 
 
 class Estimate(NamedTuple):
@@ -36,7 +38,7 @@ def _forest(title: str, names: list[str], axis: str, estimates: list[Estimate], 
     """Return an interval plot. The first estimate of each row is also printed beside it."""
     ends = [end for estimate in estimates for end in (estimate.value, *(estimate.interval or ()))]
     x = Axis.over([*ends, *[0] * signed], axis)
-    plot = Plot(title, x, Axis.rows(names), height=_ROW * max(len(names), 2), right=44)
+    plot = Plot(title, x, Axis.rows(names), height=_ROW * max(len(names), 2), right=_VALUES)
     if signed:
         plot.line(0, [-0.5, len(names) - 0.5], GUIDE, 1)
     for row, value, interval, _, style in estimates:
@@ -45,7 +47,7 @@ def _forest(title: str, names: list[str], axis: str, estimates: list[Estimate], 
         plot.marks(np.array(value, float), row, style)
     for row, value, *_ in estimates[: len(names)]:
         text = "n/a" if value is None else f"{value:{'+' * signed}.3f}".replace("-", "−")
-        plot.label(x.high, row, text, "end", shift=round(WIDTH - plot.left - plot.width) - 2)
+        plot.label(x.high, row, text, "end", shift=_VALUES - 2)
     for key, style in {estimate.key: estimate.style for estimate in estimates if estimate.key}.items():
         plot.key(key, style)
     return plot.svg()
@@ -58,12 +60,14 @@ def ranking_figures(results: Results) -> dict[str, str]:
     marked = [_estimate(i, e["validation"], metric, *_STANDINGS[standing(results, e)]) for i, e in enumerate(entries)]
     figures = {"ranking": _forest("Ranking on validation images", names, axis, marked)}
     if "test" in held_out_parts(results):
-        tested = [_estimate(i, entry["test"], metric, "", _SURE) for i, entry in enumerate(entries)]
+        tested = [_estimate(i, entry["test"], metric, "", _PLAIN) for i, entry in enumerate(entries)]
         figures["ranking-test"] = _forest("Test images, in the same order", names, axis, tested)
     for baseline, winners in results.data["beats"].items() if len(entries) > 1 else ():
         gaps = []
         for row, entry in enumerate(entries):
-            gap = entry["differences"].get(baseline, {"difference": 0.0, "interval": None})
+            if not (gap := entry["differences"].get(baseline)):
+                gaps.append(Estimate(row, 0.0, None, "baseline", _PLAIN))
+                continue
             look = ("shown to be better", _SURE) if entry["name"] in winners else ("not shown to be better", _OTHER)
             gaps.append(Estimate(row, gap["difference"], gap["interval"], *look))
         figures[f"difference-{slug(baseline)}"] = _forest(
@@ -75,7 +79,7 @@ def ranking_figures(results: Results) -> dict[str, str]:
 def leaky_figures(results: Results) -> dict[str, str]:
     """Return the honest score beside the leaky one, where that was asked for."""
     entries = [entry for entry in scored(results) if entry.get("leaky")]
-    looks = {"validation": ("honest", _SURE), "leaky": ("leaky", Style(SERIES[1].colour, "up", fill="#fff"))}
+    looks = {"validation": ("honest (printed)", _SURE), "leaky": ("leaky", Style(SERIES[1].colour, "up", fill="#fff"))}
     return {
         f"leaky-{slug(metric)}": _forest(
             f"Honest and leaky {TITLES[metric]}",
@@ -95,7 +99,7 @@ def subgroup_figures(results: Results) -> dict[str, str]:
             f"{results.best} by {column}",
             [f"{value} ({metrics['images']:,})" for value, metrics in groups.items()],
             "Balanced accuracy, 95% interval",
-            [_estimate(i, metrics, "balanced_accuracy", "", _SURE) for i, metrics in enumerate(groups.values())],
+            [_estimate(i, metrics, "balanced_accuracy", "", _PLAIN) for i, metrics in enumerate(groups.values())],
         )
         for number, (column, groups) in enumerate(results[results.best].get("subgroups", {}).items(), 1)
         if groups

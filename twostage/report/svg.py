@@ -14,8 +14,6 @@ WIDTH = 360
 """A phone's screen, and at 96 to the inch a journal's column."""
 INK, GREY, GRID = "#1d2733", "#6b7683", "#e4e8ec"
 _TOP = 28
-_LETTER = 6.2
-"""The usual width of a character."""
 _CORNERS = {
     "square": [(-0.85, -0.85), (0.85, -0.85), (0.85, 0.85), (-0.85, 0.85)],
     "diamond": [(0, -1.25), (1.25, 0), (0, 1.25), (-1.25, 0)],
@@ -24,7 +22,6 @@ _CORNERS = {
     "left": [(-1.2, 0), (0.85, 1.15), (0.85, -1.15)],
     "right": [(1.2, 0), (-0.85, 1.15), (-0.85, -1.15)],
     "bow": [(-1, -1), (1, -1), (-1, 1), (1, 1)],
-    "cross": [(-1, -1), (1, 1), (0, 0), (1, -1), (-1, 1), (0, 0)],
 }
 
 
@@ -50,12 +47,18 @@ SERIES = (
     Style("#8c6d31", "bow", "7 2 1 2 1 2"),
 )
 GUIDE = Style(GREY, dash="3 3")
+FAINT = Style("#c3cad1")
 
 
 def shortened(text: str, most: int = 22) -> str:
     """Return a label cut in the middle, since long names tend to differ at their ends."""
     text = visible(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def _width(text: str) -> float:
+    """Return about how wide the text is set. Capitals, as in most class codes, and East Asian scripts are wider."""
+    return sum(11 if c >= "\u2e80" else 8 if c.isupper() or c in "mw%" else 3.4 if c in "il .,()" else 6 for c in text)
 
 
 class Axis(NamedTuple):
@@ -72,7 +75,9 @@ class Axis(NamedTuple):
         """Return an axis with round ticks that holds the values."""
         known = [value for value in values if value is not None and math.isfinite(value)] or [0, 1]
         low, high = min(known), max(known)
-        span = high - low if high - low > 1e-6 else max(abs(high), 1) / 10
+        if high - low < 1e-6 * max(abs(high), 1):
+            low, high = low - max(abs(low), 1) / 20, high + max(abs(high), 1) / 20
+        span = high - low
         power = 10 ** math.floor(math.log10(span / 5))
         step = max(next(power * size for size in (1, 2, 5, 10, 20) if power * size * 5 >= span * 0.999), whole)
         low, high = low - span * 0.04, high + span * 0.04
@@ -90,8 +95,8 @@ class Axis(NamedTuple):
 
     @property
     def room(self) -> float:
-        """The width of the longest label. Capitals, as in most class codes, are wider."""
-        return max((len(t) * _LETTER + 2 * sum(map(str.isupper, t)) for t in self.ticks.values()), default=0)
+        """The width of the longest label."""
+        return max(map(_width, self.ticks.values()), default=0)
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle", more: str = "") -> str:
@@ -112,7 +117,7 @@ def _marks(points: Floats, style: Style, size: float) -> str:
     if style.shape == "circle":
         glyph = f"m{-size:g} 0" + "".join(f"a{size:g} {size:g} 0 1 0 {way * size:g} 0" for way in (2, -2))
     else:
-        steps = np.diff(np.array([(0, 0), *_CORNERS[style.shape]]) * size, axis=0)
+        steps = np.diff(_CORNERS[style.shape], axis=0, prepend=0) * size
         glyph = "m" + " ".join(f"{step:.2g}" for step in steps.flat) + "z"
     path = (f"M%.1f %.1f{glyph}" * len(points)) % tuple(points.ravel().tolist())
     paint = f'fill="{style.fill or style.colour}" stroke="{style.colour}" opacity="{style.opacity}"'
@@ -158,7 +163,7 @@ class Plot:
 
     def key(self, text: str, style: Style, *, line: bool = False, mark: bool = True) -> None:
         """Add an item to the legend."""
-        self._legend.append((shortened(text, 44), style, line, mark))
+        self._legend.append((text, style, line, mark))
 
     def _frame(self) -> tuple[list[str], float]:
         """Return the grid and the axes' labels, and how far down they reach."""
@@ -168,7 +173,7 @@ class Plot:
         grid = "".join(f"M{x:.1f} {_TOP}V{bottom:.1f}" for x in across if self.x.grid)
         grid += "".join(f"M{self.left:.1f} {y:.1f}h{self.width:.1f}" for y in down if self.y.grid)
         small = f' font-size="{self.font:.1f}"' * (scale < 1)
-        turn = self.x.room * scale > self.width / max(len(across), 1) + 2
+        turn = self.x.room * scale > self.width / max(len(across), 1) and not self.x.grid
         parts = [
             _stroke(grid, Style(GRID), 1),
             _stroke(f"M{self.left:.1f} {_TOP}V{bottom:.1f}h{self.width:.1f}", Style(GREY), 1),
@@ -184,7 +189,7 @@ class Plot:
             "</g>",
         ]
         bottom += 16 + (self.x.room * scale if turn else 14 * bool(across))
-        middle = min(self.left + self.width / 2, WIDTH - len(self.x.title) * _LETTER / 2)
+        middle = min(self.left + self.width / 2, WIDTH - _width(self.x.title) / 2)
         parts += [_text(middle, bottom, self.x.title), _turned(8, _TOP + self.height / 2, self.y.title, "middle")]
         return parts, bottom
 
@@ -192,7 +197,7 @@ class Plot:
         parts, x, y = [], 6.0, top + 20 * bool(self._legend)
         for text, style, line, mark in self._legend:
             sample = 26 if line else 10
-            width = sample + 16 + len(text) * _LETTER
+            width = sample + 16 + _width(text)
             if x + width > WIDTH + 10 and x > 6:
                 x, y = 6, y + 16
             parts += [_stroke(f"M{x:.1f} {y:.1f}h{sample}", style, 1.6)] * line

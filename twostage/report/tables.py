@@ -72,15 +72,16 @@ def summary(results: Results, part: str) -> Table:
 
 
 def coloured(results: Results, part: str) -> Table:
-    """Return the first study's table: accuracy, then precision, recall and F1 per class, macro and micro."""
+    """Return the first study's table: accuracy, then precision, recall and F1 as macro, per class and micro."""
     classes, names = results.data["classes"], ("precision", "recall", "f1")
     rows = []
     for entry in scored(results):
         metrics = entry[part]
-        values = [metrics["accuracy"], *(metrics["per_class"][c][name] for c in classes for name in names)]
-        values += [metrics[f"{mean}_{name}"] for mean in ("macro", "micro") for name in names]
+        values = [metrics["accuracy"], *(metrics[f"macro_{name}"] for name in names)]
+        values += [metrics["per_class"][label][name] for label in classes for name in names]
+        values += [metrics[f"micro_{name}"] for name in names]
         rows.append([_name(results, entry), *map(_banded, values)])
-    spans = [("", 2), *((title, 3) for title in (*classes, "Macro", "Micro"))]
+    spans = [("", 2), *((title, 3) for title in ("Macro", *classes, "Micro"))]
     head = [capital(noun(results)), "Accuracy", *["Prec.", "Recall", "F1"] * (len(classes) + 2)]
     return Table(f"Precision, recall and F1 on {part} images.", head, rows, spans)
 

@@ -55,6 +55,12 @@ def headline_metrics(results: Results) -> list[str]:
     return list(dict.fromkeys([ranked_by(results), *(_RUN_METRICS if is_finetuned(results) else _SWEEP_METRICS)]))
 
 
+def drawn_classes(results: Results, most: int) -> list[int]:
+    """Return the labels that a figure tells apart: all of them, or the rarest."""
+    counts = [results.data["protocol"]["counts"][name] for name in results.data["classes"]]
+    return sorted(sorted(range(len(counts)), key=counts.__getitem__)[:most])
+
+
 def standing(results: Results, entry: Entry) -> str:
     """Return `best`, `tied`, `failed`, `skipped` or nothing."""
     if not entry["validation"]:

@@ -1,0 +1,98 @@
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import twostage
+
+EIGHT = {"MEL": 40, "NV": 120, "BCC": 30, "AK": 15, "BKL": 35, "DF": 12, "VASC": 12, "SCC": 15}
+AWKWARD = {"<script>": 60, "=cmd()": 30, "a|b": 20, "50%_x": 20, "[a]\\b{$~^}`x`": 15, "long" * 20: 15}
+
+
+class Broken:
+    def fit_resample(self, features, labels):
+        raise ValueError("<b>broke</b> & 100% \x07\udce9")
+
+
+@pytest.fixture(scope="session")
+def cache_of(tmp_path_factory):
+    """Make a cache of overlapping clusters, with the given number of rows in each class."""
+
+    def make(counts, seed=0):
+        folder, random = tmp_path_factory.mktemp("cache"), np.random.default_rng(seed)
+        labels = np.repeat(np.arange(len(counts)), list(counts.values()))
+        centres = np.random.default_rng(0).normal(size=(60, 12)) * 0.5
+        ids = [f"a&b_%{seed}-{row}" for row in range(len(labels))]
+        features = centres[labels] + random.normal(size=(len(labels), 12))
+        np.savez(folder / "x.npz", features=features, ids=ids, labels=np.array(list(counts))[labels])
+        lines = [f"{name},{'fm'[row % 2]}\n" for row, name in enumerate(ids)]
+        (folder / "metadata.csv").write_text("".join(["image,sex\n", *lines]))
+        twostage.import_features(folder / "x.npz", metadata=folder / "metadata.csv", output=folder / "x.h5")
+        return folder / "x.h5"
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def sweep(cache_of, tmp_path_factory):
+    def run(counts, **options):
+        folder = tmp_path_factory.mktemp("report")
+        return twostage.balance_all(cache_of(counts), output=folder, epochs=2, jobs=1, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def two(sweep, cache_of):
+    """With a test set that has a class that training lacks, and leaky scores."""
+    test = cache_of({"benign": 40, "malignant": 12, "UNK": 5}, seed=1)
+    techniques = "none,threshold,smote,rus,augment"
+    return sweep({"benign": 160, "malignant": 40}, techniques=techniques, test=test, leaky=True, lr=0.05)
+
+
+@pytest.fixture(scope="session")
+def eight(sweep):
+    return sweep(EIGHT, techniques="none,ros,rus,class-weight", by="sex", folds=3, repeats=2, lr=0.05)
+
+
+@pytest.fixture(scope="session")
+def awkward(sweep):
+    return sweep(AWKWARD, techniques={"none": "none", "=</td>_[x]": "ros", "broken": Broken()}, folds=2)
+
+
+@pytest.fixture
+def pictured(two, tmp_path):
+    """The two-class results, with a file behind each validation row."""
+    dataset = two.datasets["validation"]
+    (tmp_path / "images").mkdir()
+    paths = np.array([str(tmp_path / "images" / f"{name}.jpg") for name in dataset.ids], object)
+    for path, label in zip(paths, dataset.labels, strict=True):
+        Image.new("RGB", (24, 16), ("blue", "red")[label]).save(path)
+    return replace(two, datasets=two.datasets | {"validation": replace(dataset, paths=paths)})
+
+
+@pytest.fixture
+def finetuned(eight):
+    """The eight-class results, in the form that `finetune` writes."""
+    names = {"none": "original", "ros": "augmented", "rus": "balanced", "class-weight": "focal"}
+    data = copy.deepcopy(eight.data)
+    for key in ("map", "cache", "cache_digest"):
+        del data[key]
+    data |= {"stage": "finetune", "source": "images", "best": names[eight.best], "tied": [], "beats": {"original": []}}
+    data["protocol"] |= {
+        "recipe": {"name": "tuned", "lr": 1e-4},
+        "training": "All of it was trained.",
+        "device": "a GPU",
+    }
+    for entry in data["techniques"]:
+        del entry["map"], entry["options"]
+        entry |= {
+            "name": names[entry["name"]],
+            "family": "run",
+            "differences": {names[name]: gap for name, gap in entry["differences"].items()},
+            "weights": dict.fromkeys(EIGHT, 1.0) | {"NV": 0.1},
+            "added_views": {name: ["90°", "180°"] * (name == "SCC") for name in EIGHT},
+        }
+    return replace(eight, data=data, predictions={names[name]: rows for name, rows in eight.predictions.items()})
