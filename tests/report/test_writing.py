@@ -47,8 +47,8 @@ def test_the_tables_hold_the_scores_and_their_intervals(two):
         value, (low, high) = metrics["auc"], metrics["intervals"]["auc"]
         written = [float(rows[0][f"{part}_auc{end}"]) for end in ("", "_low", "_high")]
         assert written == pytest.approx([value, low, high], abs=1e-6)
-        for name in ("table.md", "table.tex"):
-            assert f"{value:.3f} ({low:.3f} to {high:.3f})" in text(two.folder, name)
+        assert f"{value:.3f} ({low:.3f} to {high:.3f})" in text(two.folder, "table.md")
+        assert re.search(rf"{value:.3f} .*\n.*\({low:.3f} to {high:.3f}\)", text(two.folder, "table.tex"))
 
 
 def test_the_coloured_table_has_each_value_under_its_title_and_bands_it_as_printed(two):

@@ -1,10 +1,10 @@
 """Tables for a manuscript, as CSV, Markdown and LaTeX."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from twostage.report import tables
 from twostage.report.escaping import latex, markdown, visible
-from twostage.report.tables import Table
+from twostage.report.tables import Cell, Table
 from twostage.report.terms import TITLES, Entry, held_out_parts, is_finetuned, scored, standing
 from twostage.results import Results
 from twostage.tabular import csv_cell
@@ -21,9 +21,8 @@ def chosen_tables(results: Results) -> list[Table]:
     ]
 
 
-def _lines(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
-    cells = [[f"{cell.text} ({cell.detail})" if cell.detail else cell.text for cell in row] for row in table.rows]
-    return [list(map(escape, line)) for line in (table.head, *cells)]
+def _whole(cell: Cell) -> str:
+    return f"{cell.text} ({cell.detail})" if cell.detail else cell.text
 
 
 def _sides(table: Table) -> str:
@@ -31,13 +30,22 @@ def _sides(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    head, *body = _lines(table, markdown)
+    head, *body = (list(map(markdown, line)) for line in (table.head, *(map(_whole, row) for row in table.rows)))
     rule = [{"l": ":--", "r": "--:"}[side] for side in _sides(table)]
     return f"{markdown(table.caption)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in (head, rule, *body))
 
 
+def _latex_lines(row: list[Cell]) -> Iterator[list[str]]:
+    """Yield a row with its intervals on a second line. Beside the values, they would shrink the table by half."""
+    yield [latex(cell.text if cell.kind == "number" else _whole(cell)) for cell in row]
+    intervals = [cell.detail if cell.kind == "number" else "" for cell in row]
+    if any(intervals):
+        yield [interval and rf"\raisebox{{3pt}}{{\scriptsize ({interval})}}" for interval in intervals]
+
+
 def as_latex(table: Table) -> str:
-    head, *body = (" & ".join(line) + r" \\" for line in _lines(table, latex))
+    cells = [list(map(latex, table.head)), *(line for row in table.rows for line in _latex_lines(row))]
+    head, *body = (" & ".join(line) + r" \\" for line in cells)
     lines = [
         r"\begin{table*}",
         r"\centering",

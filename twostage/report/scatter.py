@@ -54,7 +54,9 @@ def change_map(results: Results, entry: Entry) -> dict[str, str]:
     plot = _plot("What was added and removed", np.concatenate([shown, added]))
     plot.marks(shown[~removed, 0], shown[~removed, 1], FAINT, 1.2)
     plot.key("kept (grey)", FAINT)
-    plot.key("added (solid)" if len(added) else "none added", Style(INK))
-    plot.key("removed (hollow)" if removed.any() else "none removed", Style(INK, fill="none"))
+    if len(added):
+        plot.key("added (solid)", Style(INK))
+    if removed.any():
+        plot.key("removed (hollow)", Style(INK, fill="none"))
     _by_class(plot, results, {True: shown[removed], False: added})
     return {"map": plot.svg()}

@@ -117,11 +117,11 @@ def _marks(points: Floats, style: Style, size: float) -> str:
     if style.shape == "circle":
         glyph = f"m{-size:g} 0" + "".join(f"a{size:g} {size:g} 0 1 0 {way * size:g} 0" for way in (2, -2))
     else:
-        steps = np.diff(_CORNERS[style.shape], axis=0, prepend=0) * size
+        steps = np.diff(np.array(_CORNERS[style.shape]), axis=0, prepend=0) * size
         glyph = "m" + " ".join(f"{step:.2g}" for step in steps.flat) + "z"
     path = (f"M%.1f %.1f{glyph}" * len(points)) % tuple(points.ravel().tolist())
     paint = f'fill="{style.fill or style.colour}" stroke="{style.colour}" opacity="{style.opacity}"'
-    return f'<path d="{path}" {paint} stroke-width="{min(1.2, size / 3):.1f}"/>'
+    return f'<path d="{path}" {paint} stroke-width="{min(1.2, size / 2.2):.1f}"/>'
 
 
 class Plot:
