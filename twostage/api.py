@@ -46,9 +46,9 @@ def _threads(jobs: int | None) -> int:
     return cores() if jobs in (None, -1) else int(jobs or 1)
 
 
-def _command(function: Any, arguments: Sequence[StrPath], given: Mapping[str, Any]) -> str:
+def _command(function: Any, arguments: Sequence[Path], given: Mapping[str, Any]) -> str:
     """Return the command line that repeats a call, with the options that differ from their defaults."""
-    words = ["twostage", function.__name__.replace("_", "-"), *map(os.fspath, arguments)]
+    words = ["twostage", function.__name__.replace("_", "-"), *map(str, arguments)]
     for name, default in function.__kwdefaults__.items():
         value = given[name]
         if value == default or value in (None, [], {}):

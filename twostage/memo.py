@@ -22,7 +22,7 @@ class Memo:
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Return the result for `key`, computing it if it is not kept."""
         with self._lock:
-            lock, kept = self._slots[key] = self._slots.pop(key, None) or (threading.Lock(), [])
+            lock, kept = self._slots[key] = self._slots.pop(key, (threading.Lock(), []))
             if len(self._slots) > self._size:
                 del self._slots[next(iter(self._slots))]
         with lock:

@@ -2,12 +2,18 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 
 def printable(text: str) -> str:
     """Return the text with control characters and undecodable bytes written as escapes."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def listed(names: Sequence[str]) -> str:
+    """Return `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 class _AboveBars(logging.Handler):

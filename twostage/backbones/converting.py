@@ -75,7 +75,7 @@ def export_model(model: Model, path: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        {"convert_network": convert_network, "export_model": export_model}[sys.argv[1]](*pickle.load(sys.stdin.buffer))
+        globals()[sys.argv[1]](*pickle.load(sys.stdin.buffer))
     except TwostageError as error:
         print(f"\n{error}", file=sys.stderr)
         sys.exit(2)

@@ -78,7 +78,7 @@ def build_network(embedder: Embedder, policy: str = "float32", dtype: str = "uin
             module.adapt(state)
         _load_pretrained(network, f"{preset.module}.", state)
     for name, variable in named_variables(network).items() if embedder.tuned else ():
-        if np.shape(embedder.tuned.get(name)) != tuple(variable.shape):
+        if np.shape(embedder.tuned.get(name, ())) != tuple(variable.shape):
             raise TwostageError(f"the weights of {embedder} are damaged: {name} is missing or has the wrong shape.")
         variable.assign(embedder.tuned[name])
     return network

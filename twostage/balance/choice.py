@@ -64,7 +64,7 @@ def choose(cache: Cache, technique: Any, report: Path | None, recipe: str | None
     if not same:
         log.warning(f"That sweep ran on other data than {cache.path} holds now.")
     if not (classes.merge or classes.drop):
-        classes = Classes(protocol["merge"], protocol["drop"], classes.positive or data["positive"])
+        classes = Classes(protocol["merge"], protocol["drop"], classes.positive or (data["positive"] if same else None))
     apart = _test_rows(cache, protocol["split_column"] if same else None)
     if same and Path(data.get("test_cache", "")).is_file():
         apart = read_cache(Path(data["test_cache"])).roster

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -73,7 +73,7 @@ class Fit(NamedTuple):
     """The time it would take alone: a head that another technique trained first still counts."""
 
 
-def _notes(before: Sample, after: Sample, technique: Technique, classes: Sequence[str]) -> list[str]:
+def _notes(before: Sample, after: Sample, technique: Technique, classes: tuple[str, ...]) -> list[str]:
     """Return what a reader should know of a sampler's output. An emptied class is an error."""
     old, new = before.counts, after.counts
     if not new.all():

@@ -98,13 +98,12 @@ def train_head(
     rates = np.full(steps * recipe.epochs, float(recipe.lr))
     if recipe.cosine:
         rates *= (1 + np.cos(np.pi * np.arange(len(rates)) / len(rates))) / 2
+    decay = recipe.weight_decay / math.sqrt(len(rates))
     watched = (watch[0] - scaler.centre) / scaler.scale if watch else None
     history: History = {}
     for done, order in zip(range(0, len(rates), steps), _epochs(len(rows), size, random), strict=False):
         dropout = Dropout(*masks, random.integers(_MASK_OFFSETS, size=size))
-        mean_loss, accuracy = descend(
-            state, data, order, dropout, loss, batch, rates[done : done + steps], float(recipe.weight_decay), done
-        )
+        mean_loss, accuracy = descend(state, data, order, dropout, loss, batch, rates[done : done + steps], decay, done)
         if not (math.isfinite(mean_loss) and np.isfinite(state.output_kernel).all()):
             raise FloatingPointError(f"the loss turned NaN in epoch {done // steps + 1}; lower --lr")
         point = {"loss": mean_loss, "accuracy": accuracy}

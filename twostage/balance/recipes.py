@@ -22,6 +22,7 @@ class Recipe:
     input_dropout: float = 0.0
     dropout: float = 0.0
     weight_decay: float = 0.0
+    """Normalised (Loshchilov and Hutter 2019): AdamW gets this divided by the square root of the steps."""
     cosine: bool = False
     equal_steps: bool = False
     """Whether an epoch is as long as the rows before sampling, so that every technique takes the same steps."""
@@ -43,12 +44,12 @@ RECIPES = {
     "tuned": Recipe(
         name="tuned",
         standardise=True,
-        lr=1e-3,
+        lr=3e-3,
         batch_size=128,
         epochs=15,
-        input_dropout=0.3,
-        dropout=0.5,
-        weight_decay=1.0,
+        input_dropout=0.1,
+        dropout=0.3,
+        weight_decay=70.0,
         cosine=True,
         equal_steps=True,
         step_range=(150, 3000),
@@ -67,7 +68,7 @@ def recipe_named(name: str, **given: float | None) -> Recipe:
 def changed(recipe: Recipe, **given: float | None) -> Recipe:
     """Return the recipe with those settings that are not None."""
     changes = positive_settings(given)
-    return replace(recipe, **changes, **({"step_range": ()} if "epochs" in changes else {}))
+    return replace(recipe, step_range=() if "epochs" in changes else recipe.step_range, **changes)
 
 
 def positive_settings(given: dict[str, float | None]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from twostage.arrays import Floats, strings
 from twostage.data.records import Dataset
 from twostage.errors import TwostageError
 from twostage.evaluation.cohorts import Cohort
-from twostage.evaluation.intervals import LEVEL, RESAMPLES, evaluate, resample, score
+from twostage.evaluation.intervals import LEVEL, RESAMPLES, degrees_of_freedom, evaluate, resample, score
 from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import Plan, Protocol, column_of
 from twostage.evaluation.verdicts import judge
@@ -153,7 +153,7 @@ def compare(
             entry.record["leaky"] = score(leaky, classes, positive, resamples=0)
 
     in_order = {entry.record["name"]: draws[entry.record["name"]] for entry in scored}
-    verdict = judge(in_order, protocol["rank_by"], baselines)
+    verdict = judge(in_order, protocol["rank_by"], baselines, degrees_of_freedom(scored[0].parts["validation"]))
     for entry in scored:
         name = entry.record["name"]
         entry.record |= {"rank": verdict.ranking.index(name) + 1, "differences": verdict.differences[name]}

@@ -1,6 +1,6 @@
 """Bootstrap intervals over groups, plain and simultaneous."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -68,18 +68,23 @@ def score(
     return evaluate(rows, classes, positive, resample(rows, seed, resamples))[0]
 
 
-class Differences(NamedTuple):
-    """Paired differences, with intervals that all hold at once."""
+def degrees_of_freedom(rows: Predictions) -> float:
+    """Return Satterthwaite's degrees of freedom for a mean over classes, which the rarest classes' groups set."""
+    sizes = np.bincount(strata_of(rows.labels, rows.groups)[1])
+    sizes = sizes[sizes > 0].astype(float)
+    return float((1 / sizes).sum() ** 2 / (1 / (sizes**2 * np.maximum(sizes - 1, 1))).sum())
 
-    values: Floats
-    margins: Floats
 
+def simultaneous(draws: Floats, freedom: float) -> Floats:
+    """Return max-t margins for draws[a] − draws[b], which hold for all pairs at once.
 
-def simultaneous(draws: Floats, pairs: list[tuple[int, int]]) -> Differences:
-    """Return draws[a] − draws[b] for each pair, with max-t margins. `draws` is (techniques, 1 + resamples)."""
-    first, second = np.array(pairs, int).reshape(-1, 2).T
-    gaps = (draws[first] - draws[second])[:, np.isfinite(draws).all(axis=0)]
-    deviations = gaps[:, 1:] - gaps[:, :1]
-    errors = np.sqrt((deviations**2).mean(axis=1))
-    largest = (np.abs(deviations) / np.maximum(errors, 1e-12)[:, None]).max(axis=0, initial=0)
-    return Differences(gaps[:, 0], np.quantile(largest, LEVEL) * errors)
+    `draws` is (techniques, 1 + resamples). Standard errors from few groups are themselves unsure, so the largest
+    deviation of each resample is widened from a normal to Student's t.
+    """
+    finite = draws[:, np.isfinite(draws).all(axis=0)]
+    deviations = finite[:, 1:] - finite[:, :1]
+    gaps = deviations[:, None] - deviations
+    errors = np.sqrt((gaps**2).mean(axis=-1))
+    largest = (np.abs(gaps) / np.maximum(errors, 1e-12)[..., None]).max(axis=(0, 1))
+    widening = np.sqrt((freedom + 1) / np.random.default_rng(0).chisquare(freedom, (50, len(largest))))
+    return np.asarray(np.quantile(largest * widening, LEVEL) * errors)

@@ -32,9 +32,9 @@ def _curve_areas(scores: Floats, positive: Array, groups: Ints, weights: Array) 
     areas = np.zeros((3, size))
     work = np.zeros((5, size), np.float32)
     positives, true, false, true_before, false_before = work[0], work[1], work[2], work[3], work[4]
-    for row in np.flatnonzero(positive):
+    for group in groups[positive]:
         for b in range(size):
-            positives[b] += weights[groups[row], b]
+            positives[b] += weights[group, b]
     start = 0
     while start < len(scores):
         stop, gains = start, False

@@ -178,8 +178,8 @@ def _check(plan: Plan) -> Plan:
 
 def plan(cohort: Cohort, protocol: Protocol, seen: Mask | None = None) -> Plan:
     """Return the fits of a protocol. Rows that a fine-tuned backbone has `seen` may train, and are never scored."""
-    given, is_named = np.zeros(len(cohort.rows), np.int64), True
-    seen_rows = cohort.rows[seen] if seen is not None else []
+    given: Ints = np.zeros(len(cohort.rows), np.int64)
+    is_named, seen_rows = True, cohort.rows[:0] if seen is None else cohort.rows[seen]
     if protocol.column is not None:
         cohort, given, is_named = _given_parts(cohort, protocol.column)
     given[np.isin(cohort.rows, seen_rows)] = -1

@@ -1,7 +1,6 @@
 """Ranking techniques, and saying in plain words how sure the ranking is."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,10 @@ import numpy as np
 from twostage.arrays import Floats
 from twostage.errors import TwostageError
 from twostage.evaluation.intervals import simultaneous
+from twostage.messages import listed
 from twostage.results import METRIC_TITLES
+
+_SIDES = np.array([-1, 1])
 
 
 class Verdict(NamedTuple):
@@ -22,11 +24,7 @@ class Verdict(NamedTuple):
     sentences: list[str]
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def judge(draws: Mapping[str, Floats], metric: str, baselines: Sequence[str]) -> Verdict:
+def judge(draws: Mapping[str, Floats], metric: str, baselines: Sequence[str], freedom: float) -> Verdict:
     """Return the verdict from each technique's metric on the same sample and resamples."""
     title, sign = METRIC_TITLES[metric], -1 if metric == "ece" else 1
     if not all(np.isfinite(values[0]) for values in draws.values()):
@@ -34,24 +32,25 @@ def judge(draws: Mapping[str, Floats], metric: str, baselines: Sequence[str]) ->
     names = sorted(draws, key=lambda name: -sign * draws[name][0])
     table = np.array([draws[name] for name in names])
 
-    # The best is picked from the data, so ties need intervals that hold for every pair, not just for its own.
-    all_pairs = simultaneous(table, list(combinations(range(len(names)), 2)))
-    tied = [name for i, name in enumerate(names[1:]) if abs(all_pairs.values[i]) <= all_pairs.margins[i] + 1e-12]
-
-    present = [name for name in baselines if name in draws]
-    pairs = [(name, baseline) for baseline in present for name in names if name != baseline]
-    against = simultaneous(table, [(names.index(name), names.index(baseline)) for name, baseline in pairs])
-    beats: dict[str, list[str]] = {baseline: [] for baseline in present}
-    differences: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for (name, baseline), value, margin in zip(pairs, against.values.tolist(), against.margins.tolist(), strict=True):
-        differences[name][baseline] = {"difference": value, "interval": [value - margin, value + margin]}
-        if sign * value > margin + 1e-12:
-            beats[baseline].append(name)
+    # One family of intervals serves ties and wins alike, so that the two never contradict each other.
+    gaps, margins = table[:, :1] - table[:, 0], simultaneous(table, freedom)
+    is_ahead = sign * gaps > margins + 1e-12
+    tied = [name for at, name in enumerate(names) if at and not is_ahead[0, at]]
+    present = {baseline: names.index(baseline) for baseline in baselines if baseline in draws}
+    beats = {baseline: [names[i] for i in np.flatnonzero(is_ahead[:, at])] for baseline, at in present.items()}
+    differences: dict[str, dict[str, Any]] = {
+        name: {
+            baseline: {"difference": gaps[i, at].item(), "interval": (gaps[i, at] + margins[i, at] * _SIDES).tolist()}
+            for baseline, at in present.items()
+            if at != i
+        }
+        for i, name in enumerate(names)
+    }
 
     best = names[0]
     sentences = [f"Best: {best}, with a validation {title} of {draws[best][0]:.3f}."]
     if tied:
-        sentences.append(f"These data cannot tell it from {_listed(tied)}.")
+        sentences.append(f"These data cannot tell it from {listed(tied)}.")
     elif len(names) > 1:
         sentences.append("It is ahead of every other by more than chance explains.")
     for baseline, winners in beats.items() if len(names) > 1 else ():
@@ -59,10 +58,12 @@ def judge(draws: Mapping[str, Floats], metric: str, baselines: Sequence[str]) ->
             gain = differences[best][baseline]
             low, high = gain["interval"]
             others = [name for name in winners if name != best]
-            also = f"; so {'does' if len(others) == 1 else 'do'} {_listed(others)}" if others else ""
+            also = f"; so {'does' if len(others) == 1 else 'do'} {listed(others)}" if others else ""
             sentences.append(f"It beats `{baseline}` by {gain['difference']:+.3f} ({low:+.3f} to {high:+.3f}){also}.")
         elif winners:
-            sentences.append(f"It is not shown to beat `{baseline}`, though {_listed(winners)} can be.")
+            sentences.append(
+                f"It is not shown to beat `{baseline}`, though {listed(winners)} {'is' if len(winners) == 1 else 'are'}."
+            )
         else:
             sentences.append(f"Nothing is shown to beat `{baseline}`.")
     return Verdict(names, tied, beats, differences, sentences)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from twostage.report.terms import TITLES, capital, held_out_parts, is_finetuned, listed, noun, ranked_by, scored
+from twostage.messages import listed
+from twostage.report.terms import TITLES, capital, held_out_parts, is_finetuned, noun, ranked_by, scored
 from twostage.results import Results
 
 
@@ -47,7 +48,9 @@ def _head(recipe: Mapping[str, Any], classes: int) -> Iterator[str]:
     details = [f"learning rate {recipe['lr']:g}" + " with cosine decay" * recipe["cosine"]]
     details.append(f"batch size {recipe['batch_size']}")
     for key in ("weight_decay", "input_dropout", "dropout"):
-        details += [f"{key.replace('_', ' ')} {recipe[key]:g}"] * bool(recipe[key])
+        details += [f"{key.replace('weight_', 'normalised weight ').replace('_', ' ')} {recipe[key]:g}"] * bool(
+            recipe[key]
+        )
     optimiser = "AdamW" if recipe["weight_decay"] else "Adam"
     steps = ", with the same number of steps for every technique" * recipe["equal_steps"]
     if recipe["step_range"]:

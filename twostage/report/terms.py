@@ -1,6 +1,5 @@
 """What the report calls things, and the few facts about `Results` that all its parts ask for."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from twostage.results import METRIC_TITLES, Results
@@ -23,10 +22,6 @@ _RUN_METRICS = (
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def is_finetuned(results: Results) -> bool:

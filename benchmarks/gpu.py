@@ -1,0 +1,94 @@
+"""On a GPU: agreement with the reference features, `embed` against timm, and fine-tuning against a stock Keras `fit`.
+
+The peer needs torch and timm. Set KERAS_BACKEND=jax to run under JAX.
+"""
+
+import re
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from measuring import TWOSTAGE, arguments, datasets, distinct_jpegs, table, timed
+
+import twostage
+
+STOCK_FIT = """
+import time, keras, numpy as np
+model = keras.Sequential([keras.applications.ResNet50(weights=None, include_top=False, pooling="avg",
+    input_shape=(224, 224, 3)), keras.layers.Dropout(0.3), keras.layers.Dense(8, "softmax")])
+model.compile(keras.optimizers.Adam(1e-4), "sparse_categorical_crossentropy", metrics=["accuracy"])
+x, y = np.random.default_rng(0).random((4800, 224, 224, 3), "float32"), np.arange(4800) % 8
+model.fit(x[:320], y[:320], batch_size=32, verbose=0)
+started = time.perf_counter()
+model.fit(x, y, batch_size=32, epochs=2, verbose=0)
+print("rate", 9600 / (time.perf_counter() - started))
+"""
+
+
+def agreement(options):
+    from twostage.backbones.backbone import embedder_named
+    from twostage.backbones.engines import Engine
+
+    reference = np.load(options.shared / "reference/features.npz")
+    for backbone in ("mobilenetv2", "resnet50", "dinov2-small"):
+        ours, theirs = (
+            Engine(embedder_named(backbone, 1), "compiled", 22, 1).start()[0](reference["pixels"]),
+            reference[backbone],
+        )
+        cosines = (ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
+        yield backbone, f"{cosines.min():.6f}"
+
+
+def embedding(options):
+    """The steady rate is the extra files over the extra time, between a small and a large folder."""
+    sizes = 2500, 25_000
+    folders = [distinct_jpegs(options.shared, options.work / f"jpegs-{size}", size) for size in sizes]
+    cache = options.work / "gpu.h5"
+    for backbone in options.backbones:
+        ours, theirs = [], []
+        for folder in folders:
+            cache.unlink(missing_ok=True)
+            ours.append(timed(*TWOSTAGE, "embed", folder, "--backbone", backbone, "-o", cache).seconds)
+            theirs.append(timed(options.torch_python, options.shared / "peers/embed_timm.py", folder, backbone).seconds)
+        rates = [(sizes[1] - sizes[0]) / (large - small) for small, large in (ours, theirs)]
+        yield (
+            backbone,
+            *(f"{rate:,.0f}" for rate in rates),
+            f"{rates[0] / rates[1]:.1f}x",
+            f"{ours[1]:.1f}",
+            f"{theirs[1]:.1f}",
+        )
+
+
+def finetuning(options):
+    stock = float(re.search(r"rate (\S+)", timed(sys.executable, "-c", STOCK_FIT).output)[1])
+    folder = options.work / "gpu-finetune"
+    shutil.rmtree(folder, ignore_errors=True)
+    started = time.perf_counter()
+    results = twostage.finetune(**datasets(options.shared)["ham224"], epochs=8, output=folder)
+    entry = results["balanced"]
+    rate = sum(entry["counts_after"].values()) / np.median(entry["history"]["seconds"][1:])
+    yield (
+        results.data["protocol"]["device"],
+        f"{rate:,.0f}",
+        f"{stock:,.0f}",
+        f"{rate / stock:.1f}x",
+        f"{time.perf_counter() - started:.0f}",
+    )
+
+
+PARTS = {
+    "embed": (["backbone", "images/s", "timm images/s", "ratio", "25,000 files, s", "timm, s"], embedding),
+    "finetune": (["device", "images/s", "stock `fit` images/s", "ratio", "8 epochs in all, s"], finetuning),
+    "agreement": (["backbone", "least cosine to the reference"], agreement),
+}
+
+if __name__ == "__main__":
+    parser = arguments(__doc__, PARTS)
+    parser.add_argument("--torch-python", type=Path, default=sys.executable)
+    parser.add_argument("--backbones", nargs="+", default=["mobilenetv2", "resnet50"])
+    options = parser.parse_args()
+    for part in options.only:
+        table(part, PARTS[part][0], PARTS[part][1](options))

@@ -1,0 +1,92 @@
+"""What the benchmarks share: where the real data is, timing a whole process, and printing a table."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+from joblib import Parallel, delayed
+from PIL import Image
+from PIL.JpegImagePlugin import get_sampling
+
+TWOSTAGE = [sys.executable, "-m", "twostage"]
+
+
+class Timed(NamedTuple):
+    seconds: float
+    gigabytes: float
+    """The peak resident memory of the process and its children together."""
+    output: str
+
+
+def arguments(description, parts=()):
+    """Return a parser for the folder of real data, a work folder and the parts to run."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shared", type=lambda text: Path(text).resolve(), help="holds data/, peers/ and reference/")
+    parser.add_argument(
+        "--work", type=lambda text: Path(text).resolve(), default=Path(tempfile.gettempdir(), "twostage-benchmarks")
+    )
+    if parts:
+        parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    return parser
+
+
+def datasets(shared):
+    """Return the images and tables of the real sets, as `twostage.embed` takes them."""
+    isic, ham = shared / "data/isic2016", shared / "data/ham224"
+    return {
+        "isic2016": {"images": isic / "train", "labels": isic / "ISBI2016_ISIC_Part3_Training_GroundTruth.csv"},
+        "isic2016-test": {"images": isic / "test", "labels": isic / "ISBI2016_ISIC_Part3_Test_GroundTruth.csv"},
+        "ham224": {"images": ham / "images", "labels": ham / "labels.csv", "metadata": ham / "metadata.csv"},
+    }
+
+
+def timed(*command, **environment):
+    """Run a command to its end, and return its wall time, peak memory and output."""
+    with tempfile.TemporaryFile("w+") as output:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | environment)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
+            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
+                process.wait(0.01 if time.perf_counter() - started < 2 else 0.1)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        text = output.read()
+    if process.returncode:
+        raise SystemExit(f"{command} failed:\n{text}")
+    return Timed(seconds, peak / 1e9, text)
+
+
+def distinct_jpegs(shared, folder, count):
+    """Return a folder of full-size JPEGs, all different: the archive's own, rolled and saved at their own quality."""
+    sources = sorted((shared / "data/fullsize").glob("*.jpg"))
+
+    def make(first):
+        source = Image.open(sources[first % len(sources)])
+        pixels = np.asarray(source)
+        for number in range(first, count, 4 * len(sources)):
+            shift = np.random.default_rng(number).integers(min(source.size) // 16, size=2) * 16
+            image = Image.fromarray(np.roll(pixels, shift, (0, 1)))
+            options = {"qtables": source.quantization, "subsampling": get_sampling(source), "comment": str(number)}
+            image.save(folder / f"{number:05}.jpg", **options)
+
+    if len(list(folder.glob("*.jpg"))) != count:
+        folder.mkdir(parents=True, exist_ok=True)
+        Parallel(-1)(delayed(make)(first) for first in range(4 * len(sources)))
+    return folder
+
+
+def table(title, header, rows):
+    """Print a Markdown table, a row as soon as it is known."""
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

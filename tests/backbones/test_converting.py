@@ -1,0 +1,53 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import twostage
+
+STANDALONE = """
+import sys
+import numpy as np
+from PIL import Image
+pixels = np.stack([Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC) for path in sys.argv[2:]])
+if sys.argv[1].endswith(".keras"):
+    import keras
+    probabilities, decision = keras.saving.load_model(sys.argv[1]).predict(pixels)
+else:
+    from ai_edge_litert.interpreter import Interpreter
+    model = Interpreter(sys.argv[1])
+    model.allocate_tensors()
+    def run(image):
+        model.set_tensor(model.get_input_details()[0]["index"], image[None])
+        model.invoke()
+        return [model.get_tensor(output["index"])[0] for output in model.get_output_details()]
+    probabilities, decision = zip(*map(run, pixels))
+assert "twostage" not in sys.modules
+np.savez("exported.npz", probabilities=probabilities, decision=decision)
+"""
+
+
+@pytest.mark.parametrize(
+    ("views", "options"),
+    [
+        (1, {"technique": "bagging:members=3", "merge": {"odd": "ragged,veiled"}}),
+        (8, {"technique": "augment+threshold"}),
+    ],
+    ids=["two classes, a vote", "three classes, eight views"],
+)
+def test_images_cache_and_both_exported_files_agree(views, options, lesions):
+    cache = twostage.embed(lesions[0], labels=lesions[1], views=views)
+    model = twostage.train(cache, sensitivity={"even": 0.8}, **options)
+    files = sorted(lesions[0].iterdir())[:5]
+    expected, from_images = twostage.predict(model, cache), twostage.predict(model, files)
+    np.testing.assert_allclose(from_images.probabilities, expected.probabilities[:5], atol=1e-4)
+    for name in ("model.keras", "model.tflite"):
+        subprocess.run([sys.executable, "-c", STANDALONE, twostage.export(model, name), *files], check=True)
+        for output, values in np.load("exported.npz").items():
+            np.testing.assert_allclose(values, getattr(expected, output)[:5], atol=0.002)
+
+
+def test_a_model_of_imported_features_cannot_be_exported(blobs, cache_of):
+    with pytest.raises(twostage.TwostageError, match="no backbone"):
+        twostage.export(twostage.train(cache_of(*blobs((30, 20))), epochs=1), "model.keras")

@@ -1,0 +1,106 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import twostage
+from twostage.model import read_model
+
+SMALL = {"backbone": "mobilenetv2", "epochs": 2, "batch_size": 8, "split": "50/50"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(lesions, tmp_path_factory):
+    return twostage.finetune(
+        lesions[0], labels=lesions[1], run="augmented-focal", output=tmp_path_factory.mktemp("run"), **SMALL
+    )
+
+
+@pytest.fixture
+def model(unbroken):
+    return read_model(unbroken.folder / "augmented-focal.model")
+
+
+def test_the_backbone_changes_and_no_validation_lesion_trains(unbroken, model):
+    from twostage.backbones.backbone import embedder_named
+    from twostage.backbones.networks import build_network, named_variables
+
+    start = named_variables(build_network(embedder_named("mobilenetv2", 1)))
+    kernels = [name for name in start if name.endswith("kernel")]
+    assert len(kernels) == 52 and not any(
+        np.allclose(start[name].numpy(), model.embedder.tuned[name]) for name in kernels
+    )
+    validated = unbroken.datasets["validation"].lesions[unbroken.predictions["augmented-focal"]["validation"].rows]
+    assert len(validated) > 20 and set(validated).isdisjoint(model.embedder.seen.lesions)
+    entry = unbroken["augmented-focal"]
+    assert entry["counts_after"]["veiled"] == entry["counts_before"]["veiled"] * (
+        1 + len(entry["added_views"]["veiled"])
+    )
+    assert entry["added_views"]["veiled"] and "one-against-the-rest" in (unbroken.folder / "report.html").read_text()
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(lesions, unbroken, model, monkeypatch, capsys):
+    from twostage.finetuning.loop import Course
+
+    real = Course.batches
+
+    def stopped(course, epoch):
+        if epoch:
+            raise KeyboardInterrupt
+        return real(course, epoch)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Course, "batches", stopped)
+        twostage.finetune(lesions[0], labels=lesions[1], run="augmented-focal", output="run", **SMALL)
+    resumed = twostage.finetune(lesions[0], labels=lesions[1], run="augmented-focal", output="run", **SMALL)
+    assert "resuming after epoch 1 of 2" in capsys.readouterr().err
+    assert resumed["augmented-focal"]["history"]["loss"] == unbroken["augmented-focal"]["history"]["loss"]
+    assert read_model(Path("run/augmented-focal.model")).embedder == model.embedder
+
+
+def test_the_model_predicts_exports_and_embeds_and_its_images_are_never_scored(lesions, unbroken, model):
+    scored = unbroken.predictions["augmented-focal"]["validation"]
+    predicted = twostage.predict(model, lesions[0], labels=lesions[1])
+    np.testing.assert_allclose(predicted.decision[scored.rows], scored.scores, atol=2e-3)
+    assert np.sum(predicted.metrics["confusion"]) == len(scored)
+    assert twostage.info(model)["embedder"]["fine_tuned_on"] == 60 - len(scored)
+    assert twostage.export(model, "tuned.keras").stat().st_size > 8_000_000
+
+    cache = twostage.embed(lesions[0], labels=lesions[1], backbone=model)
+    swept = twostage.balance_all(cache, techniques="none", folds=2, epochs=2)
+    assert set(swept.predictions["none"]["validation"].ids) == set(scored.ids)
+    assert twostage.train(cache).embedder.tuned.keys() == model.embedder.tuned.keys()
+
+
+def test_the_default_run_and_its_leaky_twin_go_through_the_command_line(lesions, command):
+    few = sorted(lesions[0].iterdir())[:24]
+    done = command(
+        "finetune",
+        *few,
+        "--labels",
+        lesions[1],
+        "--backbone",
+        "mobilenetv2",
+        "--epochs",
+        "1",
+        "--batch-size",
+        "4",
+        "--leaky",
+        "-o",
+        "run",
+    )
+    assert (
+        "minutes of training are left" in done.stderr and "WARNING" not in done.stderr and "Warning" not in done.stderr
+    )
+    assert twostage.info("run/balanced.model")["embedder"]["views"] == 8
+    assert twostage.read_results("run")["balanced"]["leaky"]["accuracy"] >= 0
+
+
+def test_a_loss_that_turns_nan_stops_the_run_with_the_cause(lesions, monkeypatch):
+    from twostage.finetuning import learner
+
+    monkeypatch.setattr(learner, "keras_loss", lambda loss: lambda labels, logits: logits[:, 0] * np.nan)
+    with pytest.raises(
+        twostage.TwostageError, match=r"original: the loss turned NaN in epoch 1 at a learning rate of 0\.1"
+    ):
+        twostage.finetune(lesions[0], labels=lesions[1], run="original", recipe="paper", **SMALL)
