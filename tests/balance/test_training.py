@@ -34,7 +34,7 @@ def test_a_saved_model_is_the_trained_one(blobs, cache_of):
     model = twostage.train(cache, technique="bagging:members=3", sensitivity={"b": 0.6, "c": 0.5}, epochs=3)
     np.testing.assert_equal(read_model(model.path).outputs(cache.view_features), model.outputs(cache.view_features))
     card = twostage.info(model)
-    assert card["training_data"]["counts"] == {"a": 90, "b": 40, "c": 20} and "0.8 in b" in card["decision_rule"]
+    assert card["training_data"]["counts"] == {"a": 90, "b": 40, "c": 20} and "0.6 in b" in card["decision_rule"]
 
 
 def test_the_winner_stays_clear_of_its_sweeps_test_set(blobs, cache_of):

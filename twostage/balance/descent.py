@@ -10,6 +10,7 @@ from twostage.compiling import kernel
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-7
 _NEGLIGIBLE = 1e-30
+_ROWS_IN_CACHE = 32
 
 
 class State(NamedTuple):
@@ -61,6 +62,39 @@ def loss_and_gradient(logits: Floats, label: int, loss: Loss, gradient: Floats) 
 
 
 @kernel
+def aligned_zeros(size: int) -> Floats:
+    """Return float32 zeros that start on a cache line, so that no vector load straddles two."""
+    spare = np.zeros(size + 16, np.float32)
+    return spare[(64 - spare.ctypes.data % 64) % 64 // 4 :][:size]
+
+
+@kernel
+def _forward(inputs: Floats, weights: Floats) -> Floats:
+    """Return inputs @ weightsᵀ, four rows by four units at a time.
+
+    BLAS would repack the weights at every step, which at these batch sizes costs as much as the product.
+    """
+    out = np.empty((len(inputs) + 3, len(weights) + 3), np.float32)
+    last_row, last_unit = len(inputs) - 1, len(weights) - 1
+    for first in range(0, len(inputs), _ROWS_IN_CACHE):
+        for u in range(0, len(weights), 4):
+            u1, u2, u3 = min(u + 1, last_unit), min(u + 2, last_unit), min(u + 3, last_unit)
+            for i in range(first, min(first + _ROWS_IN_CACHE, len(inputs)), 4):
+                i1, i2, i3 = min(i + 1, last_row), min(i + 2, last_row), min(i + 3, last_row)
+                p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = s0 = s1 = s2 = s3 = np.float32(0)
+                for j in range(inputs.shape[1]):
+                    p, q, r, s = inputs[i, j], inputs[i1, j], inputs[i2, j], inputs[i3, j]
+                    a, b, c, d = weights[u, j], weights[u1, j], weights[u2, j], weights[u3, j]
+                    p0, p1, p2, p3 = p0 + p * a, p1 + p * b, p2 + p * c, p3 + p * d
+                    q0, q1, q2, q3 = q0 + q * a, q1 + q * b, q2 + q * c, q3 + q * d
+                    r0, r1, r2, r3 = r0 + r * a, r1 + r * b, r2 + r * c, r3 + r * d
+                    s0, s1, s2, s3 = s0 + s * a, s1 + s * b, s2 + s * c, s3 + s * d
+                for k, sums in enumerate(((p0, p1, p2, p3), (q0, q1, q2, q3), (r0, r1, r2, r3), (s0, s1, s2, s3))):
+                    out[i + k, u], out[i + k, u + 1], out[i + k, u + 2], out[i + k, u + 3] = sums
+    return out
+
+
+@kernel
 def _adam(state: Floats, unit: int, gradient: Floats, rate: float, keep: float) -> None:
     """Take Keras's AdamW step. Moments that would turn denormal, which some CPUs are slow on, become zero."""
     values, first, second = state[0, unit], state[1, unit], state[2, unit]
@@ -75,7 +109,7 @@ def _adam(state: Floats, unit: int, gradient: Floats, rate: float, keep: float) 
 @kernel
 def _update(weights: Floats, bias: Floats, inputs: Floats, slopes: Floats, rate: float, keep: float) -> None:
     """Step a layer down the gradient slopesᵀ @ inputs, skipping the many slopes that ReLU and dropout made zero."""
-    gradient = np.empty(inputs.shape[1], np.float32)
+    gradient = aligned_zeros(inputs.shape[1])
     bias_gradient = np.zeros(slopes.shape[1], np.float32)
     rows, by = np.zeros(len(inputs) + 4, np.int64), np.zeros(len(inputs) + 4, np.float32)
     for unit in range(slopes.shape[1]):
@@ -110,7 +144,7 @@ def descend(
     """Take a step per rate on successive batches of `order`, after `done` steps. Return mean loss and accuracy."""
     width, units, outputs = data.basis.shape[1], state.hidden_kernel.shape[1], state.output_kernel.shape[1]
     sigmoid = int(outputs == 1)
-    whole = np.empty((batch, width), np.float32)
+    whole = aligned_zeros(batch * width).reshape(batch, width)
     logits, gradient = np.zeros(outputs + sigmoid), np.zeros(outputs + sigmoid)
     total, right = 0.0, 0
     for number in range(len(rates)):
@@ -121,12 +155,12 @@ def descend(
             mask = dropout.inputs[offsets[i] :]
             for w in range(width):
                 inputs[i, w] = (a[w] + share * (b[w] - a[w]) - data.centre[w]) * data.inverse_scale[w] * mask[w]
-        hidden = np.dot(inputs, state.hidden_kernel[0].T)
-        gates = np.empty_like(hidden)
+        sums = _forward(inputs, state.hidden_kernel[0])
+        hidden, gates = np.empty((len(rows), units), np.float32), np.empty((len(rows), units), np.float32)
         for i in range(len(rows)):
             mask = dropout.hidden[offsets[i] :]
             for u in range(units):
-                value = hidden[i, u] + state.hidden_bias[0, 0, u]
+                value = sums[i, u] + state.hidden_bias[0, 0, u]
                 gates[i, u] = mask[u] * np.float32(value > 0)
                 hidden[i, u] = value * gates[i, u]
         slopes = np.dot(hidden, state.output_kernel[0].T)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twostage.arrays import Floats, Ints
-from twostage.balance.descent import Dropout, Inputs, State, descend
+from twostage.balance.descent import Dropout, Inputs, State, aligned_zeros, descend
 from twostage.balance.losses import Loss
 from twostage.balance.recipes import Recipe
 from twostage.balance.rows import Rows
@@ -47,7 +47,7 @@ def initial_state(width: int, hidden: int, classes: int, random: np.random.Gener
     """Return Keras's starting point: Glorot-uniform kernels, zero biases and zero moments."""
     arrays = []
     for inputs, units in ((width, hidden), (hidden, 1 if classes == 2 else classes)):
-        kernel = np.zeros((3, units, inputs), np.float32)
+        kernel = aligned_zeros(3 * units * inputs).reshape(3, units, inputs)
         kernel[0] = random.uniform(-1, 1, (units, inputs)) * math.sqrt(6 / (inputs + units))
         arrays += [kernel, np.zeros((3, 1, units), np.float32)]
     return State(*arrays)

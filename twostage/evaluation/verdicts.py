@@ -61,9 +61,8 @@ def judge(draws: Mapping[str, Floats], metric: str, baselines: Sequence[str], fr
             also = f"; so {'does' if len(others) == 1 else 'do'} {listed(others)}" if others else ""
             sentences.append(f"It beats `{baseline}` by {gain['difference']:+.3f} ({low:+.3f} to {high:+.3f}){also}.")
         elif winners:
-            sentences.append(
-                f"It is not shown to beat `{baseline}`, though {listed(winners)} {'is' if len(winners) == 1 else 'are'}."
-            )
+            verb = "is" if len(winners) == 1 else "are"
+            sentences.append(f"It is not shown to beat `{baseline}`, though {listed(winners)} {verb}.")
         else:
             sentences.append(f"Nothing is shown to beat `{baseline}`.")
     return Verdict(names, tied, beats, differences, sentences)

@@ -1,0 +1,181 @@
+"""Every command against its peer and against this machine's limit, as whole processes, with peak memory.
+
+The timm peer needs torch, torchvision and timm: name a Python that has them with --torch-python.
+One-time work (converting a network, compiling the head) is done before the clock starts.
+"""
+
+import shutil
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from measuring import TWOSTAGE, arguments, datasets, distinct_jpegs, table, timed
+from threadpoolctl import threadpool_limits
+
+import twostage
+from twostage.backbones.backbone import embedder_named
+from twostage.backbones.litert import LiteRT
+from twostage.machine import cores
+
+STOCK_TRAIN = """
+import sys, h5py, keras
+from imblearn.over_sampling import SMOTE
+with h5py.File(sys.argv[1]) as cache:
+    x, y = SMOTE(k_neighbors=3, random_state=0).fit_resample(cache["features"][:], cache["labels"][:])
+model = keras.Sequential([keras.layers.Dense(128, "relu"), keras.layers.Dense(int(y.max()) + 1, "softmax")])
+model.compile("adam", "sparse_categorical_crossentropy")
+model.fit(x, y, batch_size=32, epochs=40, verbose=0)
+"""
+
+
+def against(what, ours, peer, seconds):
+    return (
+        what,
+        f"{ours.seconds:.2f}",
+        f"{ours.gigabytes:.2f}",
+        peer,
+        f"{seconds:.2f}",
+        f"{seconds / ours.seconds:.2f}x",
+    )
+
+
+def fresh(options, *words):
+    """Time a command whose output does not exist yet."""
+    shutil.rmtree(options.work / "out", ignore_errors=True)
+    return timed(*TWOSTAGE, *words, "-o", options.work / "out" / "result")
+
+
+def ham224(options):
+    return twostage.embed(**datasets(options.shared)["ham224"], output=options.work / "ham224.h5").path
+
+
+def engine_seconds(backbone, images):
+    """Return how long the bare engine takes for so many images that are in memory already."""
+    engine = LiteRT(embedder_named(backbone, 1), cores())
+    pixels = np.random.default_rng(0).integers(256, size=(200, 224, 224, 3), dtype=np.uint8)
+    started = time.perf_counter()
+    with ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(engine, [pixels] * cores()))
+    return (time.perf_counter() - started) * images / 200 / cores()
+
+
+def embedding(options):
+    folder = distinct_jpegs(options.shared, options.work / "jpegs-1000", 1000)
+    for backbone in ("mobilenetv2", "resnet50"):
+        bare = engine_seconds(backbone, 1000)
+        ours, what = fresh(options, "embed", folder, "--backbone", backbone), f"embed 1,000 full-size JPEGs, {backbone}"
+        for python, peer in ((sys.executable, "embed_keras.py"), (options.torch_python, "embed_timm.py")):
+            yield against(what, ours, peer, timed(python, options.shared / "peers" / peer, folder, backbone).seconds)
+        yield against(what, ours, "the bare engine", bare)
+    ours = fresh(options, "embed", datasets(options.shared)["ham224"]["images"])
+    yield against("embed ham224, mobilenetv2", ours, "the bare engine", engine_seconds("mobilenetv2", 5984))
+
+
+def rerun(options):
+    """The 25,000 files are ham224's, over and over, each with its own last bytes."""
+    folder, sources = options.work / "many", sorted(datasets(options.shared)["ham224"]["images"].iterdir())
+    folder.mkdir(exist_ok=True)
+    for number in range(25_000):
+        (folder / f"{number}.jpg").write_bytes(sources[number % len(sources)].read_bytes() + str(number).encode())
+    (options.work / "many.csv").write_text("image,label\n" + "".join(f"{n},{'abc'[n % 3]}\n" for n in range(25_000)))
+    time.sleep(3)
+    words = "embed", folder, "--labels", options.work / "many.csv"
+    first = fresh(options, *words)
+    yield against("embed 25,000 files", first, "the bare engine", engine_seconds("mobilenetv2", 25_000))
+    yield against(
+        "the same again", timed(*TWOSTAGE, *words, "-o", options.work / "out/result"), "the first run", first.seconds
+    )
+
+
+def sweeps(options):
+    cache = ham224(options)
+    fresh(options, "balance-all", cache, "--techniques", "tomek", "--epochs", "1")
+    paper = fresh(options, "balance-all", cache, "--techniques", "paper", "--recipe", "paper", "--split", "80/10/10")
+    peer = timed(sys.executable, options.shared / "peers/sweep.py", cache, "sklearn").seconds
+    yield against("the study's sweep on ham224", paper, "sweep.py sklearn", peer)
+    yield against("the default sweep on ham224", fresh(options, "balance-all", cache), "sweep.py sklearn", peer)
+    if options.keras_sweep:
+        peer = timed(sys.executable, options.shared / "peers/sweep.py", cache, "keras").seconds
+        yield against("the study's sweep on ham224", paper, "sweep.py keras", peer)
+
+
+def training(options):
+    cache = ham224(options)
+    peer = timed(sys.executable, "-c", STOCK_TRAIN, cache).seconds
+    for technique in ("logit-adjust", "smote"):
+        yield against(
+            f"train {technique} on ham224",
+            fresh(options, "train", cache, "--technique", technique),
+            "Keras with SMOTE",
+            peer,
+        )
+
+
+def head_step(options):
+    from twostage.cache import read_cache
+
+    cache = read_cache(ham224(options))
+    for recipe, batch, epochs in (("paper", 32, 40), ("tuned", 128, 40)):
+        head = twostage.Head(recipe=recipe, epochs=1).fit(cache.features, cache.dataset.labels)
+        started = time.perf_counter()
+        head.set_params(epochs=epochs).fit(cache.features, cache.dataset.labels)
+        step = (time.perf_counter() - started) / epochs / np.ceil(len(cache.groups) / batch)
+        inputs, kernel = cache.features[:batch], head.model_.heads[0][0].kernel
+        with threadpool_limits(1):
+            started = time.perf_counter()
+            for _ in range(1000):
+                inputs.T @ (inputs @ kernel)
+        products = (time.perf_counter() - started) / 1000
+        yield (
+            f"a head step at batch {batch}",
+            f"{step:.6f}",
+            "",
+            "its two matrix products",
+            f"{products:.6f}",
+            f"{products / step:.2f}x",
+        )
+
+
+def small_commands(options):
+    def best(*command):
+        return min(timed(*command) for _ in range(5))
+
+    cache, model = ham224(options), options.work / "ham224.model"
+    twostage.train(cache, technique="none", output=model)
+    bare = best(sys.executable, "-c", "import click, numpy, h5py").seconds
+    image = next((options.shared / "data/fullsize").iterdir())
+    for what, words in {
+        "--help": ["--help"],
+        "info on ham224": ["info", cache],
+        "info on a model": ["info", model],
+        "predict one full-size image": ["predict", model, image],
+    }.items():
+        yield against(what, best(*TWOSTAGE, *words), "importing click, numpy and h5py", bare)
+    for what, words in {
+        "predict and score ham224's cache": ["predict", model, cache],
+        "audit ham224": ["audit", cache],
+        "export .tflite": ["export", model, "-o", options.work / "model.tflite"],
+    }.items():
+        ours = timed(*TWOSTAGE, *words)
+        yield what, f"{ours.seconds:.2f}", f"{ours.gigabytes:.2f}", "", "", ""
+
+
+PARTS = {
+    "embed": embedding,
+    "rerun": rerun,
+    "sweep": sweeps,
+    "train": training,
+    "step": head_step,
+    "small": small_commands,
+}
+
+if __name__ == "__main__":
+    parser = arguments(__doc__, PARTS)
+    parser.add_argument("--torch-python", type=Path, default=sys.executable)
+    parser.add_argument("--keras-sweep", action="store_true", help="also time the Keras sweep, which is slow")
+    options = parser.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    header = ["what", "seconds", "peak GB", "against", "its seconds", "ratio"]
+    table(f"{cores()} cores", header, (row for part in options.only for row in PARTS[part](options)))

@@ -1,0 +1,58 @@
+"""Study 1 again: its 14 techniques on ISIC 2016, as published, with the leak, and honestly."""
+
+import numpy as np
+from measuring import arguments, datasets, table
+
+import twostage
+
+PUBLISHED = {  # accuracy, macro F1
+    "none": (0.81, 0.45),
+    "rus": (0.69, 0.69),
+    "tomek": (0.93, 0.85),
+    "nearmiss1": (0.64, 0.64),
+    "nearmiss2": (0.67, 0.60),
+    "nearmiss3": (0.77, 0.76),
+    "cluster-centroids": (0.66, 0.65),
+    "ncr": (0.63, 0.49),
+    "ros": (0.72, 0.72),
+    "smote": (0.88, 0.87),
+    "adasyn": (0.88, 0.88),
+    "smote-tomek": (0.86, 0.87),
+    "smote-enn": (0.85, 0.87),
+    "bagging": (0.66, 0.48),
+}
+SEEDS = range(5)
+
+if __name__ == "__main__":
+    options = arguments(__doc__).parse_args()
+    given = datasets(options.shared)
+    train, test = (
+        twostage.embed(**given[name], output=options.work / f"{name}.h5") for name in ("isic2016", "isic2016-test")
+    )
+    paper = {"techniques": "paper", "recipe": "paper", "output": options.work / "study1"}
+    split = [twostage.balance_all(train, split="80/10/10", leaky=True, seed=seed, **paper) for seed in SEEDS]
+    official = [twostage.balance_all(train, split="90/10", test=test, seed=seed, **paper) for seed in SEEDS]
+
+    def means(runs, name, part, metrics=("accuracy", "macro_f1")):
+        return " / ".join(f"{np.mean([run[name][part][metric] for run in runs]):.2f}" for metric in metrics)
+
+    rows = (
+        [
+            f"`{name}`",
+            "{:.2f} / {:.2f}".format(*published),
+            means(split, name, "leaky"),
+            means(split, name, "test"),
+            means(official, name, "test"),
+            means(official, name, "test", ("balanced_accuracy", "auc")),
+        ]
+        for name, published in PUBLISHED.items()
+    )
+    header = [
+        "technique",
+        "published",
+        "leaky 80/10/10",
+        "honest 80/10/10",
+        "official test set",
+        "there, bal. acc. / AUC",
+    ]
+    table("Accuracy / macro F1, means of five seeds", header, rows)

@@ -1,0 +1,60 @@
+"""Study 2 again, on any ISIC 2019-style folder: the fine-tuning runs beside the frozen head on the same split."""
+
+import argparse
+from pathlib import Path
+
+from measuring import table
+
+import twostage
+from twostage.results import with_interval
+
+PUBLISHED = {"original": "68.34", "augmented": "70.89", "focal": "93.34", "augmented-focal": "98.85"}
+
+
+def row(name, entry):
+    if entry["status"] != "ok":
+        return [name, PUBLISHED.get(name, ""), entry["note"], *[""] * 5]
+    scored, leaky = entry["validation"], entry.get("leaky")
+    gap = entry["training"]["balanced_accuracy"] - scored["balanced_accuracy"]
+    return [
+        name,
+        PUBLISHED.get(name, ""),
+        with_interval(scored, "balanced_accuracy"),
+        *(f"{value:.3f}" for value in (scored["accuracy"], scored["auc"], scored["one_vs_rest_accuracy"], gap)),
+        f"{leaky['balanced_accuracy']:.3f} / {leaky['one_vs_rest_accuracy']:.3f}" if leaky else "",
+    ]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images")
+    parser.add_argument("--labels", required=True)
+    parser.add_argument("--metadata")
+    parser.add_argument("--backbone", default="resnet50")
+    parser.add_argument("--run", default="all")
+    parser.add_argument("--recipe", default="tuned")
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--leaky", action="store_true")
+    parser.add_argument("--output", type=Path, default=Path("reports/study2"))
+    given = vars(parser.parse_args())
+    tuned = twostage.finetune(**given)
+    cache = twostage.embed(
+        **{key: given[key] for key in ("images", "labels", "metadata", "backbone")},
+        output=given["output"] / "frozen.h5",
+    )
+    frozen = twostage.balance_all(cache, split="80/20", output=given["output"] / "frozen")
+    same = (results.predictions[results.best]["validation"].ids.tolist() for results in (tuned, frozen))
+    assert next(same) == next(same), "the two stages split the images differently"
+    rows = [row(entry["name"], entry) for entry in tuned.techniques]
+    rows += [row(f"frozen head, {name}", frozen[name]) for name in dict.fromkeys([frozen.best, "logit-adjust", "none"])]
+    header = [
+        "run",
+        "published %",
+        "balanced accuracy (95%)",
+        "accuracy",
+        "AUC",
+        "one against the rest",
+        "recall gap",
+        "leaky",
+    ]
+    table(f"{given['backbone']} on {tuned.data['protocol']['device']}", header, rows)
