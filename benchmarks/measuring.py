@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -52,13 +53,15 @@ def timed(*command, **environment):
     """Run a command to its end, and return its wall time, peak memory and output."""
     with tempfile.TemporaryFile("w+") as output:
         started, peak = time.perf_counter(), 0
-        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | environment)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
-            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                process.wait(0.01 if time.perf_counter() - started < 2 else 0.1)
-        seconds = time.perf_counter() - started
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | environment)
+        # Memory is sampled seldom, so that measuring it costs the command no time.
+        with ThreadPoolExecutor(1) as waiter:
+            ended = waiter.submit(lambda: (process.wait(), time.perf_counter())[1])
+            while not wait([ended], 0.1 if peak else 0.05).done:
+                with suppress(psutil.Error):
+                    family = [top := psutil.Process(process.pid), *top.children(recursive=True)]
+                    peak = max(peak, sum(one.memory_info().rss for one in family))
+        seconds = ended.result() - started
         output.seek(0)
         text = output.read()
     if process.returncode:

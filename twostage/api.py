@@ -203,7 +203,7 @@ def balance_all(
     folder = _report_folder(output, path.stem, [path, test])
     classes = Classes(merge or {}, _names(drop_class), positive)
     study = prepare(path, Path(test) if test else None, classes, protocol, _threads(jobs))
-    with locked(folder):
+    with locked(folder / "results.json"):
         results = sweep(
             study, chosen, settings, folder, rank_by=rank_by, by=_names(by), leaky=leaky, scheduler=scheduler
         )
@@ -350,7 +350,7 @@ def finetune(
     folder = _report_folder(output, f"{_name_of(sources[0])}-finetune", [labels, metadata])
     columns = {"id_column": id_column, "label_column": label_column, "group_column": group_column}
     dataset = load_dataset(sources, labels=labels, metadata=metadata, **columns)
-    with locked(folder):
+    with locked(folder / "results.json"):
         results = compare_runs(dataset, embedder, runs, schedule, protocol, folder, leaky=leaky, source=str(sources[0]))
         return _publish(results, folder, _command(finetune, sources, given))
 
@@ -362,11 +362,11 @@ def fetch(name: str, *, output: StrPath | None = None) -> list[str]:
     return download(name, Path(output or Path("data", name)))
 
 
-def demo(*, output: StrPath | None = None, seed: int = 0) -> Results:
+def demo(*, output: StrPath | None = None) -> Results:
     """Draw a synthetic, imbalanced set of lesion-like images, embed them and compare every technique."""
     from twostage.data.synthetic import draw_lesions
 
     root = Path(output or ".")
-    images, labels = draw_lesions(root / caches.FOLDER / "demo-images", seed)
-    cache = embed(images, labels=labels, output=root / caches.FOLDER / "demo-images" / "demo.h5", overwrite=True)
-    return balance_all(cache, output=root / "reports" / "demo", seed=seed)
+    images, labels = draw_lesions(root / caches.FOLDER / "demo-images", seed=0)
+    cache = embed(images, labels=labels, output=root / caches.FOLDER / "demo.h5")
+    return balance_all(cache, output=root / "reports" / "demo")

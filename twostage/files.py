@@ -1,7 +1,7 @@
 """Writing files so that a kill, a full disk or a second writer never harms what is there."""
 
-import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -45,9 +45,15 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
+def _is_running(process: int) -> bool:
+    import psutil
+
+    return bool(psutil.pid_exists(process))
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Be the only writer of `path`: wait for any other, then clear the drafts that a killed one left."""
+    """Be the only writer of `path`: wait for any other, then clear the drafts that killed writers left beside it."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path.with_name(f".{path.name}.lock"))
@@ -58,8 +64,8 @@ def locked(path: Path) -> Iterator[None]:
             log.info(f"Waiting for another process that is writing {path}.")
             lock.acquire()
     try:
-        for folder, name in ((path.parent, glob.escape(path.name)), (path, "*")):
-            for draft in folder.glob(f".{name}.draft*"):
+        for draft in path.parent.glob(".*.draft*"):
+            if (writer := re.search(r"\.draft(\d+)(\.[^.]*)?$", draft.name)) and not _is_running(int(writer[1])):
                 draft.unlink(missing_ok=True)
         yield
     finally:

@@ -138,7 +138,7 @@ def require_replaceable(path: Path) -> None:
     """Refuse to write a model over anything but a model."""
     try:
         if path.exists():
-            describe_model(path)
+            read_model(path)
     except TwostageError as error:
         raise TwostageError(f"{error} Choose another output with -o, or replace it with --overwrite.") from error
 
@@ -189,16 +189,15 @@ def read_model(path: Path) -> Model:
 
 
 def describe_model(path: Path) -> dict[str, Any]:
-    """Return the model card, without reading any weights."""
-    with hdf5.reading(path, "model") as file:
-        classes = file.attribute("classes")
-        return {
-            "kind": "model",
-            "path": str(path),
-            "format_version": hdf5.FORMAT_VERSION,
-            "embedder": file.attribute("embedder"),
-            "classes": classes,
-            "heads": len(file.names("heads")),
-            "decision_weights": dict(zip(classes, file.array("decision_weights").tolist(), strict=True)),
-            **file.attribute("card"),
-        }
+    """Return the model card."""
+    model = read_model(path)
+    return {
+        "kind": "model",
+        "path": str(path),
+        "format_version": hdf5.FORMAT_VERSION,
+        "embedder": model.embedder.attribute(),
+        "classes": list(model.classes),
+        "heads": len(model.heads),
+        "decision_weights": dict(zip(model.classes, model.decision_weights.tolist(), strict=True)),
+        **model.card,
+    }

@@ -37,6 +37,13 @@ def test_a_saved_model_is_the_trained_one(blobs, cache_of):
     assert card["training_data"]["counts"] == {"a": 90, "b": 40, "c": 20} and "0.6 in b" in card["decision_rule"]
 
 
+def test_a_sweep_that_merged_classes_of_its_test_set_can_be_trained(blobs, cache_of):
+    (x, y), (test_x, test_y) = blobs((60, 30)), blobs((20, 10), seed=1)
+    cache, test = cache_of(x, y), cache_of(test_x, np.array(["a", "other"])[test_y], "test")
+    twostage.balance_all(cache, test=test, merge={"b": "other"}, techniques="none", epochs=1)
+    assert twostage.predict(twostage.train(cache), test).metrics["per_class"]["b"]["support"] == 10
+
+
 def test_the_winner_stays_clear_of_its_sweeps_test_set(blobs, cache_of):
     features, labels = blobs((90, 40))
     cache, test = cache_of(features, labels), cache_of(features[:20], labels[:20], "test")

@@ -1,10 +1,9 @@
 """From a backbone's name, or a fine-tuned model, to the record of the embedder."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from twostage.backbones.presets import SIZE, presets_named
+from twostage.backbones.presets import SIZE, preset_named
 from twostage.embedder import IMPORTED, Embedder
 from twostage.errors import TwostageError
 from twostage.files import StrPath
@@ -14,19 +13,14 @@ PREPROCESSING = f"whole image, upright, bicubic to {SIZE}x{SIZE}, ImageNet mean 
 
 
 def embedder_named(backbone: StrPath, views: int) -> Embedder:
-    """Return the embedder of a preset, of several joined by +, or of a model file."""
+    """Return the embedder of a preset or of a model file."""
     if views not in (1, 8):
         raise TwostageError(f"--views must be 1 or 8, not {views}.")
     if Path(backbone).is_file():
         return replace(runnable(read_model(Path(backbone)).embedder, backbone), views=views)
-    presets = presets_named(str(backbone))
-    digests = "".join(preset.sha256 for preset in presets)
+    preset = preset_named(str(backbone))
     return Embedder(
-        backbone="+".join(preset.name for preset in presets),
-        weights=digests if len(presets) == 1 else hashlib.sha256(digests.encode()).hexdigest(),
-        preprocessing=PREPROCESSING,
-        views=views,
-        width=sum(preset.width for preset in presets),
+        backbone=preset.name, weights=preset.sha256, preprocessing=PREPROCESSING, views=views, width=preset.width
     )
 
 
@@ -34,5 +28,5 @@ def runnable(embedder: Embedder, model: object) -> Embedder:
     """Return a model's embedder, if it can be run on pixels."""
     if embedder.backbone == IMPORTED:
         raise TwostageError(f"{model} was trained on {embedder}, so it has no backbone. It can only predict a cache.")
-    presets_named(embedder.backbone)
+    preset_named(embedder.backbone)
     return embedder

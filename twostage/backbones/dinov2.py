@@ -34,15 +34,15 @@ def _block(x: Any, name: str) -> Any:
     return layers.Add(dtype="float32")([x, y])
 
 
-def network(x: Any, prefix: str, depths: bool) -> list[Any]:
+def network(x: Any, depths: bool) -> list[Any]:
     """Return the class token; if `depths`, it and the mean patch token after each of four blocks."""
     x = layers.Permute((1, 3, 2, 4))(layers.Reshape((_GRID, _PATCH, _GRID, _PATCH * 3))(x))
     x = layers.ZeroPadding1D((1, 0))(layers.Reshape((_GRID**2, _PATCH * _PATCH * 3))(x))
     # The class token is a blank patch. It and the positions are the bias, so built-in layers hold every weight.
-    x = layers.EinsumDense("btp,pc->btc", (_TOKENS, _WIDTH), bias_axes="tc", name=f"{prefix}tokens")(x)
-    norm, features = layers.LayerNormalization(epsilon=1e-6, name=f"{prefix}layernorm", dtype="float32"), []
+    x = layers.EinsumDense("btp,pc->btc", (_TOKENS, _WIDTH), bias_axes="tc", name="tokens")(x)
+    norm, features = layers.LayerNormalization(epsilon=1e-6, name="layernorm", dtype="float32"), []
     for block in range(_BLOCKS):
-        x = _block(x, f"{prefix}encoder.layer.{block}")
+        x = _block(x, f"encoder.layer.{block}")
         if block in (_DEPTHS if depths else _DEPTHS[-1:]):
             tokens = norm(x)
             features += [tokens[:, 0], ops.mean(tokens[:, 1:], axis=1)]

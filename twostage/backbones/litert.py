@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from twostage.arrays import Floats, Pixels
-from twostage.backbones.presets import presets_named
+from twostage.backbones.presets import preset_named
 from twostage.backbones.runtime import muted
 from twostage.embedder import Embedder
 from twostage.errors import TwostageError
@@ -24,7 +24,7 @@ from twostage.messages import log
 def converted_path(embedder: Embedder) -> Path:
     """Return where the converted network is kept. The name changes with its weights and its code."""
     digest = hashlib.sha256(f"{embedder.backbone} {embedder.weights}".encode())
-    for name in ("layers", "networks", *(preset.module for preset in presets_named(embedder.backbone))):
+    for name in ("layers", "networks", preset_named(embedder.backbone).module):
         digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
     return user_cache() / f"{embedder.backbone}-{digest.hexdigest()[:16]}.tflite"
 

@@ -18,14 +18,14 @@ def _block(x: Any, name: str, filters: int, stride: int) -> Any:
     return keras.layers.Add()([x, y]) if x.shape == y.shape else y
 
 
-def network(x: Any, prefix: str, depths: bool) -> list[Any]:
+def network(x: Any, depths: bool) -> list[Any]:
     """Return the pooled last layer, after the pooled end of each stage if `depths`."""
-    x = _relu6(convolved(x, f"{prefix}conv_stem", f"{prefix}bn1", 32, 3, 2))
-    x = _relu6(convolved(x, f"{prefix}blocks.0.0.conv_dw", f"{prefix}blocks.0.0.bn1", None, 3))
-    ends = [x := convolved(x, f"{prefix}blocks.0.0.conv_pw", f"{prefix}blocks.0.0.bn2", _STAGES[0][0])]
+    x = _relu6(convolved(x, "conv_stem", "bn1", 32, 3, 2))
+    x = _relu6(convolved(x, "blocks.0.0.conv_dw", "blocks.0.0.bn1", None, 3))
+    ends = [x := convolved(x, "blocks.0.0.conv_pw", "blocks.0.0.bn2", _STAGES[0][0])]
     for stage, (filters, blocks, stride) in enumerate(_STAGES[1:], 1):
         for block in range(blocks):
-            x = _block(x, f"{prefix}blocks.{stage}.{block}", filters, 1 if block else stride)
+            x = _block(x, f"blocks.{stage}.{block}", filters, 1 if block else stride)
         ends.append(x)
-    ends.append(_relu6(convolved(x, f"{prefix}conv_head", f"{prefix}bn2", 1280)))
+    ends.append(_relu6(convolved(x, "conv_head", "bn2", 1280)))
     return [pooled(end) for end in (ends if depths else ends[-1:])]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from safetensors.numpy import load_file
 
 from twostage.arrays import Floats
 from twostage.backbones.layers import keras
-from twostage.backbones.presets import SIZE, presets_named
+from twostage.backbones.presets import SIZE, preset_named
 from twostage.backbones.weights import weights_file
 from twostage.embedder import Embedder
 from twostage.errors import TwostageError
@@ -49,36 +50,31 @@ def _from_torch(layer: Any, name: str, values: Floats) -> Floats:
     return values.transpose((2, 3, 0, 1) if isinstance(layer, keras.layers.DepthwiseConv2D) else (2, 3, 1, 0))
 
 
-def _load_pretrained(network: Any, prefix: str, state: dict[str, Floats]) -> None:
-    for layer in network.layers:
-        for variable in layer.weights if layer.name.startswith(prefix) else ():
-            key = f"{layer.name.removeprefix(prefix)}.{_TORCH_NAMES.get(variable.name, variable.name)}"
-            variable.assign(_from_torch(layer, variable.name, state[key]).astype(np.float32))
+def _pretrained(network: Any, module: Any, file: Path) -> dict[str, Floats]:
+    """Return the published weights under the names of `named_variables`."""
+    state = load_file(file)
+    if hasattr(module, "adapt"):
+        module.adapt(state)
+    return {
+        f"{layer.name}.{name}": _from_torch(layer, name, state[f"{layer.name}.{_TORCH_NAMES.get(name, name)}"])
+        for layer in network.layers
+        for name in (variable.name for variable in layer.weights)
+    }
 
 
 def build_network(embedder: Embedder, policy: str = "float32", dtype: str = "uint8") -> Any:
     """Return the model from (N, 224, 224, 3) pixels of 0 to 255 to (N, width) float32 features."""
-    presets = presets_named(embedder.backbone)
-    files = [] if embedder.tuned else [weights_file(preset) for preset in presets]
-    modules = [import_module(f"{__package__}.{preset.module}") for preset in presets]
+    preset = preset_named(embedder.backbone)
+    module = import_module(f"{__package__}.{preset.module}")
     with precision(policy):
         pixels = keras.Input((SIZE, SIZE, 3), dtype=dtype, name="pixels")
         scale, offset = (1 / 255 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist()
-        x = keras.layers.Rescaling(scale, offset, dtype="float32")(pixels)
-        parts = [
-            part
-            for p, module in zip(presets, modules, strict=True)
-            for part in module.network(x, f"{p.module}.", p.depths)
-        ]
+        parts = module.network(keras.layers.Rescaling(scale, offset, dtype="float32")(pixels), preset.depths)
         features = keras.layers.Concatenate(dtype="float32")(parts) if len(parts) > 1 else parts[0]
         network = keras.Model(pixels, features, name="backbone")
-    for preset, module, file in zip(presets, modules, files, strict=False):
-        state = load_file(file)
-        if hasattr(module, "adapt"):
-            module.adapt(state)
-        _load_pretrained(network, f"{preset.module}.", state)
-    for name, variable in named_variables(network).items() if embedder.tuned else ():
-        if np.shape(embedder.tuned.get(name, ())) != tuple(variable.shape):
+    weights = embedder.tuned or _pretrained(network, module, weights_file(preset))
+    for name, variable in named_variables(network).items():
+        if np.shape(weights.get(name, ())) != tuple(variable.shape):
             raise TwostageError(f"the weights of {embedder} are damaged: {name} is missing or has the wrong shape.")
-        variable.assign(embedder.tuned[name])
+        variable.assign(weights[name].astype(np.float32))
     return network

@@ -59,14 +59,8 @@ PRESETS = {
 }
 
 
-def presets_named(name: str) -> list[Preset]:
-    """Return the preset of that name or, for `a+b`, those whose features are laid side by side."""
-    names = [piece.strip().lower() for piece in name.split("+")]
-    if not set(names) <= PRESETS.keys():
-        raise TwostageError(
-            f'"{name}" is neither a backbone nor a model file. Choose from {", ".join(PRESETS)}, or join them with +.'
-        )
-    presets = [PRESETS[piece] for piece in names]
-    if len({preset.module for preset in presets}) < len(presets):
-        raise TwostageError(f'"{name}" holds one network twice. Name each once.')
-    return presets
+def preset_named(name: str) -> Preset:
+    """Return the preset of that name, in any letter case."""
+    if name.strip().lower() not in PRESETS:
+        raise TwostageError(f'"{name}" is neither a backbone nor a model file. Choose from {", ".join(PRESETS)}.')
+    return PRESETS[name.strip().lower()]

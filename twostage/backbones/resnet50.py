@@ -20,13 +20,13 @@ def _block(x: Any, name: str, filters: int, stride: int) -> Any:
     return _relu(keras.layers.Add()([x, y]))
 
 
-def network(x: Any, prefix: str, depths: bool) -> list[Any]:
+def network(x: Any, depths: bool) -> list[Any]:
     """Return the pooled last stage, or every stage if `depths`."""
-    x = _relu(convolved(x, f"{prefix}conv1", f"{prefix}bn1", 64, 7, 2))
+    x = _relu(convolved(x, "conv1", "bn1", 64, 7, 2))
     x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
     ends = []
     for stage, (filters, blocks, stride) in enumerate(_STAGES, 1):
         for block in range(blocks):
-            x = _block(x, f"{prefix}layer{stage}.{block}", filters, 1 if block else stride)
+            x = _block(x, f"layer{stage}.{block}", filters, 1 if block else stride)
         ends.append(x)
     return [pooled(end) for end in (ends if depths else ends[-1:])]

@@ -3,25 +3,28 @@
 import ctypes
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+_stderr_turn = threading.RLock()
+
 
 @contextmanager
 def muted() -> Iterator[None]:
     """Drop what native code writes to stderr. No setting silences all of it."""
-    sys.stderr.flush()
-    kept = os.dup(2)
-    with Path(os.devnull).open("w") as nowhere:
+    with _stderr_turn, Path(os.devnull).open("w") as nowhere:
+        sys.stderr.flush()
+        kept = os.dup(2)
         os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
+        try:
+            yield
+        finally:
+            os.dup2(kept, 2)
+            os.close(kept)
 
 
 @cache

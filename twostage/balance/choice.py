@@ -1,6 +1,7 @@
 """What `train` trains: what the user names, else the winner of the cache's sweep, else the default."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +42,10 @@ def _test_rows(cache: Cache, column: str | None) -> Roster | None:
         return None
     values = column_of(cache.dataset, column or SPLIT_COLUMN, "the sweep")
     parts = np.array([PART_NAMES.get(value.strip().lower(), "") for value in values])
-    return cache.roster.take(parts == "test") if {"train", "test"} <= set(parts) else None
+    if not {"train", "test"} <= set(parts):
+        return None
+    # Within one cache, train/1.jpg and test/1.jpg are known to be two images.
+    return replace(cache.roster, ids=np.full(len(parts), "", object)).take(parts == "test")
 
 
 def choose(cache: Cache, technique: Any, report: Path | None, recipe: str | None, classes: Classes) -> Choice:
@@ -64,7 +68,9 @@ def choose(cache: Cache, technique: Any, report: Path | None, recipe: str | None
     if not same:
         log.warning(f"That sweep ran on other data than {cache.path} holds now.")
     if not (classes.merge or classes.drop):
-        classes = Classes(protocol["merge"], protocol["drop"], classes.positive or (data["positive"] if same else None))
+        classes = Classes(
+            protocol["merge"], protocol["drop"], classes.positive or (data["positive"] if same else None), False
+        )
     apart = _test_rows(cache, protocol["split_column"] if same else None)
     if same and Path(data.get("test_cache", "")).is_file():
         apart = read_cache(Path(data["test_cache"])).roster

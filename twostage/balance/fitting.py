@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from twostage.arrays import Floats, Ints
 from twostage.balance.head import History, Scaler, train_head
 from twostage.balance.losses import cross_entropy
 from twostage.balance.neighbours import Space
-from twostage.balance.recipes import Recipe
+from twostage.balance.recipes import Recipe, recipe_named
 from twostage.balance.rows import Rows
 from twostage.balance.samplers import Sample
 from twostage.balance.techniques import Technique, options_of
@@ -166,8 +167,20 @@ def fit_samples(
     return Fit(model, samples[0], histories[0], [], sum(seconds))
 
 
+@cache
+def _compile_kernels(searching: bool) -> None:
+    """Compile the kernels, or load them from disk, so that the wait counts in no technique's time."""
+    rows, labels = Rows.of(np.eye(2, dtype=np.float32)), np.arange(2)
+    recipe = recipe_named("paper", epochs=1)
+    scaler, loss = Scaler.fit(rows, recipe), cross_entropy(labels)
+    train_head(rows, labels, real=2, scaler=scaler, loss=loss, recipe=recipe, seed=0)
+    if searching:
+        Space(rows.basis).nearest(rows, rows, 1)
+
+
 def fit(bench: Bench, rows: Ints, technique: Technique, recipe: Recipe, seed: int, watch: Ints | None = None) -> Fit:
     """Fit a technique on the given rows alone. The rows in `watch` only draw the validation curves."""
+    _compile_kernels(bool(technique.sampler))
     started = time.perf_counter()
     data = bench.sample(rows)
     samples, notes = draw(bench, data, technique, seed)

@@ -15,7 +15,10 @@ from twostage.errors import TwostageError
 from twostage.evaluation.classes import Merges, aligned, check_names, positive_of
 from twostage.evaluation.cohorts import Cohort, labelled, trainable
 from twostage.evaluation.splits import Fold, Plan, Protocol, plan
+from twostage.machine import free_memory
 from twostage.messages import log
+
+_TASK_BYTES, _TASK_BYTES_A_ROW = 200_000_000, 1500
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Classes:
     merge: Merges
     drop: Sequence[str]
     positive: str | None
+    typed: bool = True
+    """Whether the user just typed them. Those of an earlier sweep may name classes of its test set."""
 
     def record(self) -> dict[str, Any]:
         """Return the merges and drops as results and models store them."""
@@ -79,7 +84,8 @@ def prepare(
     if test:
         cache.embedder.require_same(test.embedder, path, test.path)
         source |= {"test_cache": str(test.path), "test_digest": test.digest}
-    check_names([c.dataset for c in (cache, test) if c], classes.merge, classes.drop)
+    if classes.typed:
+        check_names([c.dataset for c in (cache, test) if c], classes.merge, classes.drop)
     everything = Cohort.of_cache(cache)
     cohort = trainable(everything, path, classes.merge, classes.drop, test.roster if test else apart)
     protocol = protocol.following(cohort.dataset)
@@ -93,6 +99,7 @@ def prepare(
         planned = planned._replace(description=planned.description + unscored)
     announce(cohort.dataset.left_out)
     positive = positive_of(cohort.dataset.classes, cohort.dataset.counts, classes.positive)
+    threads = max(1, min(threads, free_memory() // (_TASK_BYTES + _TASK_BYTES_A_ROW * len(cohort.rows))))
     bench = Bench(
         cache.embedder, cohort.dataset.classes, cohort.select(cache.view_features), cohort.dataset.labels, threads
     )

@@ -24,7 +24,7 @@ def fetch(**given: Any) -> None:
     "--backbone",
     metavar="NAME|MODEL",
     default="mobilenetv2",
-    help=f"{', '.join(PRESETS)}; several joined by +; or a fine-tuned model.",
+    help=f"{', '.join(PRESETS)}, or a fine-tuned model.",
 )
 @click.option("--views", default=1, metavar="1|8", help="8 embeds every flip and quarter turn.")
 @options.output("CACHE", "cache/NAME.h5")

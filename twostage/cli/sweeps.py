@@ -16,7 +16,6 @@ def _show(results: Results) -> None:
 
 @click.command()
 @options.output("DIR", "the working directory")
-@options.seed
 def demo(**given: Any) -> None:
     """Try the whole flow on synthetic images."""
     _show(api.demo(**given))

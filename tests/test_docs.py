@@ -1,0 +1,42 @@
+"""The demo, and then every example of the manual that needs no outside data."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import twostage
+from twostage.backbones.presets import PRESETS
+from twostage.balance.techniques import TECHNIQUES
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def test_balancing_matters_in_the_demo_and_the_examples_run(command):
+    assert "synthetic" in command("demo").stdout
+    results = twostage.read_results("reports/demo")
+    assert results.best in results.data["beats"]["none"]
+    examples = [
+        found
+        for page in sorted(DOCS.glob("*.md"))
+        for found in re.findall(r"```(\w+) example\n(.*?)```", page.read_text(), re.S)
+    ]
+    assert len(examples) >= 10
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, code in examples:
+        runner = {"sh": ["bash", "-e"], "python": [sys.executable]}[language]
+        done = subprocess.run([*runner, "-c", code], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, code + done.stderr
+
+
+def test_the_manual_lists_every_technique_and_backbone():
+    page = (DOCS / "techniques.md").read_text()
+    for technique in TECHNIQUES:
+        options = ", ".join(f"`{option}`" for option in technique.options)
+        assert (
+            " ".join(f"| `{technique.name}` {'•' * technique.in_study} | {technique.family} | {options} |".split())
+            in page
+        )
+    page = (DOCS / "commands.md").read_text()
+    assert all(re.search(rf"\| `{name}`[^|]*\| {preset.width:,} \|", page) for name, preset in PRESETS.items())
