@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from twostage.arrays import strings
+from twostage.arrays import Strings, strings
 from twostage.errors import TwostageError
 from twostage.files import StrPath, replacing, write_text
 from twostage.tabular import csv_cell
@@ -70,6 +70,8 @@ class Results:
     """By technique, then by part: `validation`, and `test` where there is one."""
     datasets: dict[str, Dataset] = field(default_factory=dict)
     """By part, the images that `Predictions.rows` point into."""
+    hashes: Strings = field(default_factory=lambda: strings(()))
+    """Of the validation part's files."""
     folder: Path | None = None
 
     @property

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import twostage
+from twostage.data.images import file_hash
 
 EIGHT = {"MEL": 40, "NV": 120, "BCC": 30, "AK": 15, "BKL": 35, "DF": 12, "VASC": 12, "SCC": 15}
 AWKWARD = {"<script>": 60, "=cmd()": 30, "a|b": 20, "50%_x": 20, "[a]\\b{$~^}`x`": 15, "long" * 20: 15}
@@ -70,7 +71,8 @@ def pictured(two, tmp_path):
     paths = np.array([str(tmp_path / "images" / f"{name}.jpg") for name in dataset.ids], object)
     for path, label in zip(paths, dataset.labels, strict=True):
         Image.new("RGB", (24, 16), ("blue", "red")[label]).save(path)
-    return replace(two, datasets=two.datasets | {"validation": replace(dataset, paths=paths)})
+    hashes = np.array([file_hash(path) for path in paths], object)
+    return replace(two, datasets=two.datasets | {"validation": replace(dataset, paths=paths)}, hashes=hashes)
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from twostage.messages import log
 
 def converted_path(embedder: Embedder) -> Path:
     """Return where the converted network is kept. The name changes with its weights and its code."""
-    digest = hashlib.sha256(f"{embedder.backbone} {embedder.weights}".encode())
+    digest = hashlib.sha256(f"{embedder.backbone} {embedder.weights} {bool(embedder.tuned)}".encode())
     for name in ("layers", "networks", preset_named(embedder.backbone).module):
         digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
     return user_cache() / f"{embedder.backbone}-{digest.hexdigest()[:16]}.tflite"

@@ -68,8 +68,10 @@ def build_network(embedder: Embedder, policy: str = "float32", dtype: str = "uin
     module = import_module(f"{__package__}.{preset.module}")
     with precision(policy):
         pixels = keras.Input((SIZE, SIZE, 3), dtype=dtype, name="pixels")
-        scale, offset = (1 / 255 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist()
-        parts = module.network(keras.layers.Rescaling(scale, offset, dtype="float32")(pixels), preset.depths)
+        # A row of pixels at a time: broadcasting over three channels is too short a loop for a CPU to vectorise.
+        scale, offset = (np.tile(values, SIZE).tolist() for values in (1 / 255 / _DEVIATION, -_MEAN / _DEVIATION))
+        x = keras.layers.Rescaling(scale, offset, dtype="float32")(keras.layers.Reshape((SIZE, -1))(pixels))
+        parts = module.network(keras.layers.Reshape((SIZE, SIZE, 3))(x), preset.depths)
         features = keras.layers.Concatenate(dtype="float32")(parts) if len(parts) > 1 else parts[0]
         network = keras.Model(pixels, features, name="backbone")
     weights = embedder.tuned or _pretrained(network, module, weights_file(preset))

@@ -140,5 +140,6 @@ def _thumbnail(image: Image.Image, aspect: float) -> Pixels:
     side = grey.width
     left, top = side * max(0, 1 - 1 / aspect) / 2, side * max(0, 1 - aspect) / 2
     boxes = (0, 0, side, side), (left, top, side - left, side - top)
-    both = b"".join(grey.resize(THUMBNAIL, Image.Resampling.BILINEAR, box).tobytes() for box in boxes)
+    small = {box: grey.resize(THUMBNAIL, Image.Resampling.BILINEAR, box).tobytes() for box in set(boxes)}
+    both = b"".join(small[box] for box in boxes)
     return np.frombuffer(both, np.uint8).reshape(2, *THUMBNAIL)

@@ -175,4 +175,4 @@ def compare(
         "left_out": left_out,
     }
     held_out = {e.record["name"]: {p: rows for p, rows in e.parts.items() if p != "training"} for e in scored}
-    return Results(data, held_out, {"validation": cohort.dataset, "test": tested.dataset})
+    return Results(data, held_out, {"validation": cohort.dataset, "test": tested.dataset}, cohort.roster.hashes)

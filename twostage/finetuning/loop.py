@@ -29,7 +29,7 @@ from twostage.model import Layer, fit_of, head_scores
 from twostage.version import VERSION
 
 _START_PENALTY = 300
-_MOST_TO_START_FROM = 20_000
+_MOST_TO_START_FROM = 8000
 _TIMED_STEPS = 3
 
 History = dict[str, list[float]]
@@ -109,10 +109,12 @@ def _start_head(learner: Learner, course: Course) -> None:
     kept = np.concatenate([np.flatnonzero(labels == label)[:each] for label in np.unique(labels)])
     thinned = np.bincount(labels) / np.bincount(labels[kept])
     weights = (course.loss.weights * thinned)[labels[kept]] * copies[kept]
-    log.info(f"{course.name}: fitting the head on frozen features of {len(kept):,} images.")
-    learner.head = _fitted_head(
-        learner.features(course.pixels, rows[kept])[:, 0], labels[kept], weights, course.loss.shifts
-    )
+    features = []
+    with progress(f"{course.name}: frozen features", len(kept), "image") as bar:
+        for some in np.array_split(rows[kept], math.ceil(len(kept) / 4 / course.schedule.batch_size)):
+            features.append(learner.features(course.pixels, some)[:, 0])
+            bar.update(len(some))
+    learner.head = _fitted_head(np.concatenate(features), labels[kept], weights, course.loss.shifts)
 
 
 class _Watch(keras.callbacks.Callback):

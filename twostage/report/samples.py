@@ -2,12 +2,13 @@
 
 import base64
 import io
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from twostage.data.images import UnreadableImage, read_image
+from twostage.data.images import UnreadableImage, file_hash, read_image
 from twostage.results import Results
 
 _SHOWN = 16
@@ -25,10 +26,13 @@ class Sample(NamedTuple):
     """Whether there was an image, which can no longer be read."""
 
 
-def _picture(path: str) -> str:
+def _picture(path: str, digest: str) -> str:
+    """Return the image only if it is the very file that was scored: a cache may name any path."""
     try:
+        if not Path(path).is_file() or file_hash(path) != digest:
+            return ""
         pixels = read_image(path, _SIDE).pixels
-    except UnreadableImage:
+    except (UnreadableImage, OSError):
         return ""
     Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=82)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
@@ -42,7 +46,7 @@ def galleries(results: Results) -> tuple[list[Sample], list[Sample]]:
 
     def sample(at: int) -> Sample:
         path, classes = dataset.paths[rows.rows[at]], dataset.classes
-        picture = _picture(path) if path else ""
+        picture = _picture(path, results.hashes[rows.rows[at]]) if path else ""
         names = classes[rows.labels[at]], classes[predicted[at]]
         return Sample(rows.ids[at], *names, float(top[at]), picture, bool(path) and not picture)
 
