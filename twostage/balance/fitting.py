@@ -113,7 +113,7 @@ def fit_samples(
     seed: int,
     watch: Ints | None = None,
 ) -> Fit:
-    """Train a head on each sample that was drawn from `data`."""
+    """Train a head on each sample that was drawn from `data`. An ensemble's heads share the recipe's steps."""
     own = data.rows.basis is data.space.basis
     source = data.rows.digest() if own else object()
     scaler = bench.scalers.get((source, recipe.standardise), lambda: Scaler.fit(data.rows, recipe))
@@ -131,7 +131,7 @@ def fit_samples(
             trained = train_head(
                 sample.rows,
                 sample.labels,
-                real=len(data.labels),
+                real=-(-len(data.labels) // len(samples)),
                 scaler=scaler,
                 loss=loss,
                 recipe=recipe,
