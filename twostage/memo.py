@@ -19,6 +19,10 @@ class Memo:
         """Travel to another machine empty."""
         return Memo, (self._size,)
 
+    def __len__(self) -> int:
+        """Return how many results are kept or under way."""
+        return len(self._slots)
+
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Return the result for `key`, computing it if it is not kept."""
         with self._lock:

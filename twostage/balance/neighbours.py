@@ -37,7 +37,10 @@ class Space:
         asking, among = np.flatnonzero(query.real), np.flatnonzero(reference.real)
         known = np.full((len(query), 0), -1)
         unanswered = asking
-        if sign > 0 and count < _GRAPH_NEIGHBOURS and len(asking) * len(among) > _LARGE_SHARE * len(self.basis) ** 2:
+        # A large search pays for the graph, and then any search among most rows may as well use it.
+        share = len(among) / len(self.basis)
+        worth = share * len(asking) / len(self.basis) > _LARGE_SHARE or (len(self._graph) and share > 0.5)
+        if worth and sign > 0 and count < _GRAPH_NEIGHBOURS:
             known = np.full((len(query), count), -1)
             known[asking] = self._from_graph(query.left[asking], reference, among, count)
             unanswered = asking[known[asking, -1] < 0]
