@@ -95,10 +95,10 @@ def train_head(
     size = recipe.epoch_rows(real, len(rows))
     batch = min(recipe.batch_size, size)
     steps = math.ceil(size / batch)
-    rates = np.full(steps * recipe.epochs, float(recipe.lr))
+    rate, decay = recipe.optimiser(steps * recipe.epochs)
+    rates = np.full(steps * recipe.epochs, rate)
     if recipe.cosine:
         rates *= (1 + np.cos(np.pi * np.arange(len(rates)) / len(rates))) / 2
-    decay = recipe.weight_decay / math.sqrt(len(rates))
     watched = (watch[0] - scaler.centre) / scaler.scale if watch else None
     history: History = {}
     for done, order in zip(range(0, len(rates), steps), _epochs(len(rows), size, random), strict=False):

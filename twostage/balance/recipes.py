@@ -7,6 +7,7 @@ from typing import Any
 from twostage.errors import TwostageError
 
 MOST_HIDDEN = 8192
+_FEWEST_STEPS = 150
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,12 +23,20 @@ class Recipe:
     input_dropout: float = 0.0
     dropout: float = 0.0
     weight_decay: float = 0.0
-    """Normalised (Loshchilov and Hutter 2019): AdamW gets this divided by the square root of the steps."""
+    """AdamW's decay × learning rate × steps, so that the weights forget over the same share of any run."""
+    full_rate_steps: int = 0
+    """A run of fewer steps, so on few rows, lowers its learning rate in proportion."""
     cosine: bool = False
     equal_steps: bool = False
     """Whether an epoch is as long as the rows before sampling, so that every technique takes the same steps."""
     step_range: tuple[int, ...] = ()
     """The fewest and the most steps in all, unless the user sets the epochs."""
+
+    def optimiser(self, steps: int) -> tuple[float, float]:
+        """Return the learning rate and AdamW's weight decay for a run of so many steps."""
+        steps = max(steps, _FEWEST_STEPS)
+        rate = self.lr * min(1.0, steps / max(self.full_rate_steps, 1))
+        return rate, self.weight_decay / rate / steps
 
     def epoch_rows(self, real: int, sampled: int) -> int:
         """Return how many rows one epoch draws, of `sampled` rows that were made from `real` ones."""
@@ -49,10 +58,11 @@ RECIPES = {
         epochs=15,
         input_dropout=0.1,
         dropout=0.3,
-        weight_decay=70.0,
+        weight_decay=5.0,
+        full_rate_steps=500,
         cosine=True,
         equal_steps=True,
-        step_range=(150, 3000),
+        step_range=(_FEWEST_STEPS, 3000),
     ),
     "paper": Recipe(name="paper", standardise=False, lr=1e-3, batch_size=32, epochs=40),
 }
@@ -68,7 +78,11 @@ def recipe_named(name: str, **given: float | None) -> Recipe:
 def changed(recipe: Recipe, **given: float | None) -> Recipe:
     """Return the recipe with those settings that are not None."""
     changes = positive_settings(given)
-    return replace(recipe, step_range=() if "epochs" in changes else recipe.step_range, **changes)
+    if "epochs" in changes:
+        changes["step_range"] = ()
+    if "lr" in changes:
+        changes["full_rate_steps"] = 0
+    return replace(recipe, **changes)
 
 
 def positive_settings(given: dict[str, float | None]) -> dict[str, Any]:

@@ -46,16 +46,16 @@ def _head(recipe: Mapping[str, Any], classes: int) -> Iterator[str]:
     inputs = "standardised" if recipe["standardise"] else "raw"
     yield f"The classifier took {inputs} features through {recipe['hidden']} ReLU units to {output}."
     details = [f"learning rate {recipe['lr']:g}" + " with cosine decay" * recipe["cosine"]]
+    if recipe["full_rate_steps"]:
+        details[0] += f", lower in proportion for a run of under {recipe['full_rate_steps']} steps"
     details.append(f"batch size {recipe['batch_size']}")
-    for key in ("weight_decay", "input_dropout", "dropout"):
-        details += [f"{key.replace('weight_', 'normalised weight ').replace('_', ' ')} {recipe[key]:g}"] * bool(
-            recipe[key]
-        )
+    details += [f"weight decay {recipe['weight_decay']:g} / (learning rate × steps)"] * bool(recipe["weight_decay"])
+    details += [f"{key.replace('_', ' ')} {recipe[key]:g}" for key in ("input_dropout", "dropout") if recipe[key]]
     optimiser = "AdamW" if recipe["weight_decay"] else "Adam"
     steps = ", with the same number of steps for every technique" * recipe["equal_steps"]
     if recipe["step_range"]:
         steps += " (epochs were sized to give about {:,} to {:,} steps in all)".format(*recipe["step_range"])
-    yield f"It was trained with {optimiser} ({', '.join(details)}) for {recipe['epochs']} epochs{steps}."
+    yield f"It was trained with {optimiser} ({'; '.join(details)}) for {recipe['epochs']} epochs{steps}."
 
 
 def _training(results: Results) -> Iterator[str]:
