@@ -342,7 +342,6 @@ def finetune(
     from twostage.evaluation.splits import Protocol
     from twostage.finetuning.runs import runs_named
     from twostage.finetuning.schedules import schedule_named
-    from twostage.finetuning.stage import compare_runs
 
     sources, embedder, runs = _paths(images), embedder_named(backbone, 1), runs_named(run)
     schedule = schedule_named(recipe, epochs=epochs, lr=lr, batch_size=batch_size, gamma=gamma)
@@ -350,6 +349,9 @@ def finetune(
     folder = _report_folder(output, f"{_name_of(sources[0])}-finetune", [labels, metadata])
     columns = {"id_column": id_column, "label_column": label_column, "group_column": group_column}
     dataset = load_dataset(sources, labels=labels, metadata=metadata, **columns)
+    # This loads Keras, so it waits until the user's mistakes have been found.
+    from twostage.finetuning.stage import compare_runs
+
     with locked(folder / "results.json"):
         results = compare_runs(dataset, embedder, runs, schedule, protocol, folder, leaky=leaky, source=str(sources[0]))
         return _publish(results, folder, _command(finetune, sources, given))

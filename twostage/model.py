@@ -30,6 +30,10 @@ Layers: TypeAlias = tuple[Layer, ...]
 """A head: dense layers with ReLU between them. A last layer of one unit is a sigmoid."""
 
 
+History: TypeAlias = dict[str, list[float]]
+"""Learning curves: a value of each name for each epoch."""
+
+
 class Calibration(NamedTuple):
     """Probabilities are softmax(slope × log(mean score) + shifts)."""
 

@@ -199,3 +199,10 @@ def test_the_report_imports_no_slow_library():
     slow = {"matplotlib", "pandas", "sklearn", "numba", "keras", "tensorflow"}
     script = f"import sys, twostage.report; assert not {slow} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_file_that_is_not_the_scored_one_is_never_shown(pictured, tmp_path):
+    for path in (tmp_path / "images").iterdir():
+        Image.new("RGB", (24, 16), "green").save(path)
+    write_report(pictured, tmp_path)
+    assert "<img" not in text(tmp_path)

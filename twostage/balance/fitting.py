@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from twostage.arrays import Floats, Ints
-from twostage.balance.head import History, Scaler, train_head
+from twostage.balance.head import Scaler, train_head
 from twostage.balance.losses import cross_entropy
 from twostage.balance.neighbours import Space
 from twostage.balance.recipes import Recipe, recipe_named
@@ -23,7 +23,7 @@ from twostage.cache import mean_over_views
 from twostage.embedder import Embedder
 from twostage.machine import free_memory
 from twostage.memo import Memo
-from twostage.model import Calibration, Layers, Model
+from twostage.model import Calibration, History, Layers, Model
 
 _MOST_WATCHED = 1000
 _NEARLY = 0.9

@@ -11,12 +11,10 @@ from twostage.balance.descent import Dropout, Inputs, State, aligned_zeros, desc
 from twostage.balance.losses import Loss
 from twostage.balance.recipes import Recipe
 from twostage.balance.rows import Rows
-from twostage.model import Layer, Layers, fit_of, head_scores
+from twostage.model import History, Layer, Layers, fit_of, head_scores
 
 _MASK_OFFSETS = 1 << 15
 _BLOCK = 4096
-
-History = dict[str, list[float]]
 
 
 class Scaler(NamedTuple):

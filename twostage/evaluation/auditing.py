@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Floats, Mask
+from twostage.arrays import Floats, Ints, Mask
 from twostage.data.records import Roster
 from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.splits import DEFAULT_FOLDS
@@ -42,7 +42,7 @@ def findings(cohort: Cohort, test: Roster | None) -> dict[str, Any]:
     return found
 
 
-def doubted(cohort: Cohort, rows: Any, probabilities: Floats) -> list[dict[str, Any]]:
+def doubted(cohort: Cohort, rows: Ints, probabilities: Floats) -> list[dict[str, Any]]:
     """Return the images whose own label trails another class furthest in out-of-fold probability."""
     dataset, labels = cohort.dataset, cohort.dataset.labels[rows]
     own, best = probabilities[np.arange(len(rows)), labels], probabilities.max(axis=1)

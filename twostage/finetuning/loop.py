@@ -25,14 +25,12 @@ from twostage.finetuning.learner import Learner
 from twostage.finetuning.pixels import PixelFile
 from twostage.finetuning.schedules import Schedule
 from twostage.messages import log, progress
-from twostage.model import Layer, fit_of, head_scores
+from twostage.model import History, Layer, fit_of, head_scores
 from twostage.version import VERSION
 
 _START_PENALTY = 300
 _MOST_TO_START_FROM = 8000
 _TIMED_STEPS = 3
-
-History = dict[str, list[float]]
 
 
 @dataclass(frozen=True, eq=False)

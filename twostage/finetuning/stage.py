@@ -20,12 +20,14 @@ from twostage.evaluation.comparison import Entry, compare, protocol_record
 from twostage.evaluation.intervals import score
 from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import Plan, Protocol, assign, plan, shares_of
+from twostage.finetuning.learner import Learner
+from twostage.finetuning.loop import Course, Examples, train_run
 from twostage.finetuning.pixels import PixelFile, decode_once
 from twostage.finetuning.runs import VIEW_NAMES, Run
 from twostage.finetuning.schedules import Schedule
 from twostage.machine import cores
 from twostage.messages import log
-from twostage.model import Calibration, Model, head_scores, write_model
+from twostage.model import Calibration, History, Model, head_scores, write_model
 from twostage.results import Results, versions
 
 _SPLIT = "80/20"
@@ -44,18 +46,14 @@ class _Setting:
     folder: Path
     source: str
 
-    def examples(self, rows: Ints, copies: Ints | None = None) -> Any:
+    def examples(self, rows: Ints, copies: Ints | None = None) -> Examples:
         """Return the images at `rows`, each in as many views as its class has copies."""
-        from twostage.finetuning.loop import Examples
-
         labels = self.plan.cohort.dataset.labels[rows]
         repeats = np.ones_like(labels) if copies is None else copies[labels]
         views = np.arange(repeats.sum()) - np.repeat(repeats.cumsum() - repeats, repeats)
         return Examples(np.repeat(rows, repeats), views, np.repeat(labels, repeats))
 
-    def train(self, run: Run, name: str, training: Any, validation: Any) -> Any:
-        from twostage.finetuning.loop import Course, train_run
-
+    def train(self, run: Run, name: str, training: Examples, validation: Examples) -> tuple[Learner, History]:
         loss = run.loss(self.plan.cohort.dataset.classes, np.bincount(training.labels), self.schedule.gamma)
         course = Course(
             name, self.embedder, self.pixels, training, validation, loss, run.varied, self.schedule, self.protocol.seed
@@ -63,7 +61,7 @@ class _Setting:
         return train_run(course, self.folder / f".checkpoint-{name}.npz")
 
 
-def _model(setting: _Setting, run: Run, learner: Any) -> Model:
+def _model(setting: _Setting, run: Run, learner: Learner) -> Model:
     cohort, tuned = setting.plan.cohort, learner.tuned()
     digest = hashlib.sha256(b"".join(values.tobytes() for values in tuned.values())).hexdigest()
     seen = cohort.roster.take(setting.plan.folds[0].training)
@@ -140,6 +138,15 @@ def _entry(setting: _Setting, run: Run, leaky: bool) -> Entry:
     return Entry(record, parts)
 
 
+def _single_fit(planned: Plan) -> Plan:
+    """Return one fit. Train and test folders alone plan folds and a refit, and the first fold serves for both."""
+    first, last = planned.folds[0], planned.folds[-1]
+    if first is not last:
+        planned = planned._replace(description="a grouped 80/20 split of the train folder, and the test folder")
+    scored = {**last.scored, **first.scored, "training": first.training}
+    return planned._replace(folds=[first._replace(scored=scored)])
+
+
 def compare_runs(
     dataset: Dataset,
     embedder: Embedder,
@@ -159,24 +166,15 @@ def compare_runs(
     protocol = protocol.following(cohort.dataset)
     if protocol.column is None:
         protocol = replace(protocol, split=protocol.split or _SPLIT)
-    planned = plan(cohort, protocol)
-    # Train and test folders alone plan a cross-validation and a refit. Its first fold serves for both.
-    first = planned.folds[0]
-    scored = {
-        "training": first.training,
-        **{p: r for f in planned.folds[::-1] for p, r in f.scored.items() if p != "training"},
-    }
-    if len(planned.folds) > 1:
-        planned = planned._replace(
-            name="column", description="a grouped 80/20 split of the train folder, and the test folder"
-        )
-    planned = planned._replace(folds=[first._replace(scored=scored)])
+    planned = _single_fit(plan(cohort, protocol))
     cohort = planned.cohort
     announce(cohort.dataset.left_out)
     card, backend = gpu(), load_keras().backend.backend()
     device = f"{card[0]} in mixed precision" if card else f"{cores()} CPU cores in float32"
     log.info(f"Training on {device}, under {backend}.")
-    schedule = replace(schedule, batch_size=min(schedule.batch_size or (128 if card else 32), len(first.training)))
+    schedule = replace(
+        schedule, batch_size=min(schedule.batch_size or (128 if card else 32), len(planned.folds[0].training))
+    )
     positive = positive_of(cohort.dataset.classes, cohort.dataset.counts, None)
     setting = _Setting(
         planned,
