@@ -9,7 +9,9 @@ import numpy as np
 from measuring import TWOSTAGE, table, timed
 
 import twostage
+from twostage.balance.techniques import BY_NAME
 
+ALL_PAIRS = ("tomek", "ncr", "smote-tomek", "smote-enn")
 SHAPES = {  # class counts, width, patients
     "isic2019": ((12875, 4522, 3323, 2624, 867, 628, 253, 239), 2048, 0),
     "40k": ((39_960, 40), 1280, 0),
@@ -34,14 +36,14 @@ def make_up(path, counts, width, patients):
     np.savez(path, features=features, labels=labels, **groups)
 
 
-def measure(name, work):
+def measure(name, work, techniques):
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     make_up(work / "made.npz", *SHAPES[name])
     steps = [
         timed(*TWOSTAGE, "import-features", work / "made.npz", "-o", work / "made.h5"),
         timed(*TWOSTAGE, "audit", work / "made.h5"),
-        timed(*TWOSTAGE, "balance-all", work / "made.h5", "-o", work / "report"),
+        timed(*TWOSTAGE, "balance-all", work / "made.h5", "--techniques", techniques, "-o", work / "report"),
     ]
     entries = twostage.read_results(work / "report").techniques
     slowest = ", ".join(f"{e['name']} {e['seconds']:.0f}" for e in sorted(entries, key=lambda e: -e["seconds"])[:7])
@@ -53,7 +55,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "twostage-scale"))
+    parser.add_argument("--no-all-pairs", action="store_true", help=f"leave out {', '.join(ALL_PAIRS)}")
     options = parser.parse_args()
+    techniques = ",".join(name for name in BY_NAME if not (options.no_all_pairs and name in ALL_PAIRS))
     header = [
         "shape",
         "import-features",
@@ -62,4 +66,4 @@ if __name__ == "__main__":
         "slowest techniques, core seconds",
         "not run",
     ]
-    table("Made-up features", header, (measure(name, options.work) for name in options.only))
+    table("Made-up features", header, (measure(name, options.work, techniques) for name in options.only))
