@@ -30,8 +30,8 @@ def test_sensitivity_and_calibration_hold_on_new_rows(technique, blobs, cache_of
 
 
 def test_a_saved_model_is_the_trained_one(blobs, cache_of):
-    cache = cache_of(*blobs((90, 40, 20)))
-    model = twostage.train(cache, technique="bagging:members=3", sensitivity={"b": 0.6, "c": 0.5}, epochs=3)
+    cache = cache_of(*blobs((90, 40, 20), spread=2))
+    model = twostage.train(cache, technique="bagging:members=3", sensitivity={"b": 0.6, "c": 0.5})
     np.testing.assert_equal(read_model(model.path).outputs(cache.view_features), model.outputs(cache.view_features))
     card = twostage.info(model)
     assert card["training_data"]["counts"] == {"a": 90, "b": 40, "c": 20} and "0.6 in b" in card["decision_rule"]

@@ -80,7 +80,7 @@ def test_repeating_each_image_within_its_group_does_not_narrow_the_interval():
 
 def verdict_on(random, skills, counts=(240, 60)):
     sets = [drawn(random, counts, skill) for skill in skills]
-    weights = resample(sets[0], 0, 400)
+    weights = resample(sets[0], 0)
     names = ["none", "threshold", *map(str, range(len(skills) - 2))]
     draws = {
         n: evaluate(rows, ("a", "b"), 1, weights)[1]["balanced_accuracy"] for n, rows in zip(names, sets, strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from twostage.arrays import Floats, Ints
 from twostage.balance.losses import Loss
-from twostage.compiling import kernel
+from twostage.compiling import kernel, summing_kernel
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-7
 _NEGLIGIBLE = 1e-30
@@ -68,7 +68,7 @@ def aligned_zeros(size: int) -> Floats:
     return spare[(64 - spare.ctypes.data % 64) % 64 // 4 :][:size]
 
 
-@kernel
+@summing_kernel
 def _forward(inputs: Floats, weights: Floats) -> Floats:
     """Return inputs @ weightsᵀ, four rows by four units at a time.
 

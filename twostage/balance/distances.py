@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 
 from twostage.arrays import Floats, Ints
 from twostage.balance.rows import Rows
-from twostage.compiling import kernel
+from twostage.compiling import kernel, summing_kernel
 from twostage.messages import log
 
 SPARE = 4
@@ -94,7 +94,7 @@ def _scan(products: Floats, rows: _Tile, columns: _Tile, sign: float, found: Nea
                         limits[j] = distances[columns.positions[start + j], -1]
 
 
-@kernel
+@summing_kernel
 def _exact(basis: Floats, query: Parts, reference: Parts, candidates: Ints) -> Floats:
     """Return the squared distance from each query row to each of its candidates, in float64."""
     distances = np.full(candidates.shape, np.nan)

@@ -93,7 +93,7 @@ def train_head(
     size = recipe.epoch_rows(real, len(rows))
     batch = min(recipe.batch_size, size)
     steps = math.ceil(size / batch)
-    rate, decay = recipe.optimiser(steps * recipe.epochs)
+    rate, decay = recipe.optimiser(steps * recipe.epochs, width)
     rates = np.full(steps * recipe.epochs, rate)
     if recipe.cosine:
         rates *= (1 + np.cos(np.pi * np.arange(len(rates)) / len(rates))) / 2

@@ -8,6 +8,7 @@ from twostage.errors import TwostageError
 
 MOST_HIDDEN = 8192
 _FEWEST_STEPS = 150
+_NARROW = 384
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +33,19 @@ class Recipe:
     step_range: tuple[int, ...] = ()
     """The fewest and the most steps in all, unless the user sets the epochs."""
 
-    def optimiser(self, steps: int) -> tuple[float, float]:
-        """Return the learning rate and AdamW's weight decay for a run of so many steps."""
+    def optimiser(self, steps: int, width: int) -> tuple[float, float]:
+        """Return the learning rate and AdamW's weight decay for so many steps on so many features."""
         steps = max(steps, _FEWEST_STEPS)
-        rate = self.lr * min(1.0, steps / max(self.full_rate_steps, 1))
+        rate = self.lr
+        if self.full_rate_steps:
+            # Few inputs need larger weights for the same logits, and would otherwise be left unlearnt.
+            rate *= min(1.0, steps / self.full_rate_steps) * max(1.0, _NARROW / width) ** 0.5
         return rate, self.weight_decay / rate / steps
+
+    def as_for(self, rows: int) -> "Recipe":
+        """Return the recipe that takes, on any rows, the steps that this one takes on so many."""
+        steps = self.epoch_rows(rows, rows) // self.batch_size * self.epochs
+        return replace(self, step_range=(steps, steps)) if self.equal_steps else self
 
     def epoch_rows(self, real: int, sampled: int) -> int:
         """Return how many rows one epoch draws, of `sampled` rows that were made from `real` ones."""

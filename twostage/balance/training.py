@@ -37,7 +37,9 @@ def out_of_fold(study: Study, technique: Technique, recipe: Recipe, *, whole: bo
     sets = [fold.training for fold in folds] + [np.arange(len(bench.labels))] * whole
 
     def fitted(_: None, at: int) -> tuple[int, Fit]:
-        return at, fit(bench, sets[at], technique, recipe, study.protocol.seed_of(at))
+        # The whole is trained as long as a fold was, or its scores would be on another scale than the rule's.
+        own = recipe if at < len(folds) else recipe.as_for(-(-len(sets[0]) // technique.members))
+        return at, fit(bench, sets[at], technique, own, study.protocol.seed_of(at))
 
     with one_thread([technique]):
         try:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from twostage.arrays import Array, Floats
 from twostage.evaluation.metrics import measure
@@ -11,6 +12,8 @@ from twostage.evaluation.splits import strata_of
 
 RESAMPLES = 1000
 LEVEL = 0.95
+_WIDEST = 2.0
+"""No two values of any metric are further apart."""
 
 
 def resample(rows: Predictions, seed: int, resamples: int = RESAMPLES) -> Array:
@@ -78,13 +81,13 @@ def degrees_of_freedom(rows: Predictions) -> float:
 def simultaneous(draws: Floats, freedom: float) -> Floats:
     """Return max-t margins for draws[a] − draws[b], which hold for all pairs at once.
 
-    `draws` is (techniques, 1 + resamples). Standard errors from few groups are themselves unsure, so the largest
-    deviation of each resample is widened from a normal to Student's t.
+    `draws` is (techniques, 1 + resamples). Standard errors from few groups are themselves unsure, so the critical
+    value moves from the normal to Student's t, at the same tail area.
     """
     finite = draws[:, np.isfinite(draws).all(axis=0)]
     deviations = finite[:, 1:] - finite[:, :1]
     gaps = deviations[:, None] - deviations
     errors = np.sqrt((gaps**2).mean(axis=-1))
     largest = (np.abs(gaps) / np.maximum(errors, 1e-12)[..., None]).max(axis=(0, 1))
-    widening = np.sqrt((freedom + 1) / np.random.default_rng(0).chisquare(freedom, (50, len(largest))))
-    return np.asarray(np.quantile(largest * widening, LEVEL) * errors)
+    critical = -stdtrit(freedom, ndtr(-np.quantile(largest, LEVEL))) * np.sqrt(1 + 1 / freedom)
+    return np.asarray(np.minimum(critical * errors, _WIDEST))

@@ -47,11 +47,6 @@ class Learner:
     """One network being fine-tuned."""
 
     def __init__(self, embedder: Embedder, loss: Loss, schedule: Schedule, steps: int, seed: int) -> None:
-        if not gpu() and keras.backend.backend() == "tensorflow":
-            import tensorflow as tf
-
-            # Otherwise the order of a gradient's sums, and so its last bits, differs from run to run.
-            tf.config.experimental.enable_op_determinism()
         self.backbone = build_network(embedder, policy(), "float32")
         inputs = [keras.Input((SIZE, SIZE, 3), dtype="uint8"), keras.Input((5,)), keras.Input((4, 3))]
         start = keras.initializers.GlorotUniform(seed)

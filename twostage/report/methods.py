@@ -48,6 +48,7 @@ def _head(recipe: Mapping[str, Any], classes: int) -> Iterator[str]:
     details = [f"learning rate {recipe['lr']:g}" + " with cosine decay" * recipe["cosine"]]
     if recipe["full_rate_steps"]:
         details[0] += f", lower in proportion for a run of under {recipe['full_rate_steps']} steps"
+        details[0] += " and higher for very few features"
     details.append(f"batch size {recipe['batch_size']}")
     details += [f"weight decay {recipe['weight_decay']:g} / (learning rate × steps)"] * bool(recipe["weight_decay"])
     details += [f"{key.replace('_', ' ')} {recipe[key]:g}" for key in ("input_dropout", "dropout") if recipe[key]]
