@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 
@@ -40,31 +38,30 @@ def test_the_backbone_changes_and_no_validation_lesion_trains(unbroken, model):
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(lesions, unbroken, monkeypatch, capsys):
-    from twostage.finetuning.loop import Course
+    from twostage.finetuning import loop
 
-    real = Course.batches
+    learners, states, batches, make = [], [], loop.Course.batches, loop.Learner
 
-    def stopped(course, epoch):
+    def stopped_once(course, epoch):
         if epoch:
-            raise KeyboardInterrupt
-        return real(course, epoch)
+            network = learners[-1].network
+            variables = *network.trainable_variables, *network.non_trainable_variables, *network.optimizer.variables
+            states.append(([variable.numpy() for variable in variables], next(batches(course, epoch))))
+            if len(states) == 1:
+                raise KeyboardInterrupt
+        return batches(course, epoch)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Course, "batches", stopped)
+    monkeypatch.setattr(loop, "Learner", lambda *given: learners.append(make(*given)) or learners[-1])
+    monkeypatch.setattr(loop.Course, "batches", stopped_once)
+    with pytest.raises(KeyboardInterrupt):
         twostage.finetune(lesions[0], labels=lesions[1], run="augmented-focal", output="run", **SMALL)
-    shutil.copy("run/.checkpoint-augmented-focal.npz", "epoch1.npz")
     resumed = twostage.finetune(lesions[0], labels=lesions[1], run="augmented-focal", output="run", **SMALL)
     assert "resuming after epoch 1 of 2" in capsys.readouterr().err
-    assert resumed["augmented-focal"]["history"]["loss"] == pytest.approx(
-        unbroken["augmented-focal"]["history"]["loss"], rel=0.01
-    )
-    # TensorFlow's sums differ in their last bits even between two unbroken runs, so weights are compared by distance.
-    name = ".checkpoint-augmented-focal.npz"
-    first, last, expected = map(np.load, ("epoch1.npz", f"run/{name}", unbroken.folder / name))
-    kernels = [key for key in last if last[key].ndim == 4]
-    miss, moved = (sum(np.abs(own[key] - expected[key]).sum() for key in kernels) for own in (last, first))
-    print(f"it ends {miss / moved:.1%} of the second epoch's way from the unbroken run")
-    assert miss < 0.1 * moved
+    # Every weight, moment and seed, and the next batch, are the same to the bit.
+    np.testing.assert_equal(*states)
+    # The end can only be near: TensorFlow's threaded sums round differently even between two unbroken runs.
+    losses = (results["augmented-focal"]["history"]["loss"] for results in (resumed, unbroken))
+    assert next(losses) == pytest.approx(next(losses), rel=0.03)
 
 
 def test_the_model_predicts_exports_and_embeds_and_its_images_are_never_scored(lesions, unbroken, model):

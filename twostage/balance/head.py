@@ -93,6 +93,10 @@ def train_head(
     size = recipe.epoch_rows(real, len(rows))
     batch = min(recipe.batch_size, size)
     steps = math.ceil(size / batch)
+    if shortfall := recipe.shortfall(steps * recipe.epochs):
+        # A short run cannot learn the class priors, and `threshold` would then divide by what is not there.
+        priors = np.log(np.bincount(labels, minlength=len(loss.weights)) * loss.weights) - loss.shifts
+        state.output_bias[0, 0] = shortfall * (priors[1] - priors[0] if len(priors) == 2 else priors - priors.mean())
     rate, decay = recipe.optimiser(steps * recipe.epochs, width)
     rates = np.full(steps * recipe.epochs, rate)
     if recipe.cosine:

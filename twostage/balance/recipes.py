@@ -33,13 +33,17 @@ class Recipe:
     step_range: tuple[int, ...] = ()
     """The fewest and the most steps in all, unless the user sets the epochs."""
 
+    def shortfall(self, steps: int) -> float:
+        """Return the share by which a run is too short for the full learning rate."""
+        return max(0.0, 1 - max(steps, _FEWEST_STEPS) / self.full_rate_steps) if self.full_rate_steps else 0.0
+
     def optimiser(self, steps: int, width: int) -> tuple[float, float]:
         """Return the learning rate and AdamW's weight decay for so many steps on so many features."""
         steps = max(steps, _FEWEST_STEPS)
         rate = self.lr
         if self.full_rate_steps:
             # Few inputs need larger weights for the same logits, and would otherwise be left unlearnt.
-            rate *= min(1.0, steps / self.full_rate_steps) * max(1.0, _NARROW / width) ** 0.5
+            rate *= (1 - self.shortfall(steps)) * max(1.0, _NARROW / width) ** 0.5
         return rate, self.weight_decay / rate / steps
 
     def as_for(self, rows: int) -> "Recipe":
