@@ -1,6 +1,6 @@
 """Names for the kinds of array that pass between modules."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Pixels: TypeAlias = NDArray[np.uint8]
+Images: TypeAlias = Pixels | Sequence[Pixels]
 Strings: TypeAlias = NDArray[np.object_]
 
 

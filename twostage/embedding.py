@@ -60,8 +60,8 @@ def _stream(
     if not paths:
         return
     runner = Engine(embedder, engine, len(paths), cores())
-    size = _REMOTE_BATCH if scheduler else runner.start()[1]
-    tasks = [(paths[start : start + size],) for start in range(0, len(paths), size)]
+    remote = (paths[start : start + _REMOTE_BATCH] for start in range(0, len(paths), _REMOTE_BATCH))
+    tasks = [(share,) for share in (remote if scheduler else runner.shares(paths))]
     with progress("Embedding", len(paths), "image") as bar:
         for found in run_tasks(embed_files, runner, tasks, runner.threads, scheduler):
             yield from found.items()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -34,14 +35,16 @@ def write(path: Path, kind: str, arrays: Mapping[str, Array], attributes: Mappin
     with replacing(path) as draft:
         try:
             # This file format checksums its own structure, attributes included.
-            with h5py.File(draft, "w", libver="v110", locking=False) as file:
+            with h5py.File(draft, "w", libver="v110", locking=False) as file, ThreadPoolExecutor(1) as hasher:
                 file.attrs["format_version"] = FORMAT_VERSION
                 file.attrs["kind"] = np.bytes_(kind)
                 for name, value in attributes.items():
                     file.attrs[name] = np.bytes_(json.dumps(value))
                 for name, array in arrays.items():
                     stored = _storable(array)
-                    file.create_dataset(name, data=stored).attrs["checksum"] = np.bytes_(_checksum(stored))
+                    checksum = hasher.submit(_checksum, stored)
+                    dataset = file.create_dataset(name, data=stored)
+                    dataset.attrs["checksum"] = np.bytes_(checksum.result())
         except RuntimeError as error:
             raise OSError("the disk is full or the file is too large for it") from error
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Floats, Pixels
+from twostage.arrays import Floats, Images, Pixels
 from twostage.backbones.layers import keras
 from twostage.backbones.presets import SIZE
 from twostage.backbones.runtime import muted
@@ -33,10 +33,10 @@ class Compiled:
         with muted():
             self(np.zeros((1, SIZE, SIZE, 3), np.uint8))
 
-    def __call__(self, pixels: Pixels) -> Floats:
+    def __call__(self, pixels: Images) -> Floats:
         pending = []
         for start in range(0, len(pixels), self._batch):
-            batch = pixels[start : start + self._batch]
+            batch = np.asarray(pixels[start : start + self._batch])
             if len(batch) < self._batch:
                 batch = np.concatenate([batch, np.zeros((self._batch - len(batch), *batch.shape[1:]), np.uint8)])
             with self._turn:

@@ -1,13 +1,13 @@
 """Choosing the engine for this machine, and running image files through it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
 
-from twostage.arrays import Floats, Pixels
+from twostage.arrays import Floats, Images, Pixels
 from twostage.backbones.litert import LiteRT
 from twostage.backbones.presets import SIZE
 from twostage.backbones.runtime import gpu, has_driver, load_keras
@@ -19,6 +19,8 @@ from twostage.messages import log
 
 ENGINES = ("auto", "litert", "compiled")
 _GPU_BATCH, _CPU_BATCH = 32, 8
+_VIEWS_A_TASK = 32
+"""Decoding and the network evict each other from the CPU's caches, so each gets a long turn."""
 _WORTH_A_GPU = 256
 """Fewer images than this are done on the CPU before a GPU has compiled."""
 
@@ -46,11 +48,19 @@ class Engine:
         if self.choice not in ENGINES:
             raise TwostageError(f'there is no engine "{self.choice}". Choose from {", ".join(ENGINES)}.')
 
-    def start(self) -> tuple[Callable[[Pixels], Floats], int]:
-        """Return the function from pixels to features, and how many files to give it at once."""
+    def start(self) -> tuple[Callable[[Images], Floats], int]:
+        """Return the function from pixels to features, and the size of its batches."""
         return self._started.get(None, self._start)
 
-    def _start(self) -> tuple[Callable[[Pixels], Floats], int]:
+    def shares(self, paths: Sequence[str]) -> Iterator[Sequence[str]]:
+        """Cut the files into tasks, which shrink towards the end so that the threads finish together."""
+        start, least = 0, self.start()[1]
+        while start < len(paths):
+            size = max(least, min(_VIEWS_A_TASK // self.embedder.views, (len(paths) - start) // self.threads // 2))
+            yield paths[start : start + size]
+            start += size
+
+    def _start(self) -> tuple[Callable[[Images], Floats], int]:
         few = self.images * self.embedder.views < _WORTH_A_GPU and find_spec("ai_edge_litert")
         card = None if self.choice == "litert" or (self.choice == "auto" and few) else gpu()
         if card or self.choice == "compiled":
@@ -66,7 +76,7 @@ class Engine:
         threads = min(self.threads, self.images)
         engine = LiteRT(self.embedder, threads)
         log.info(f"Engine: LiteRT, float32 on {threads} CPU core{'s' * (threads > 1)}.")
-        return engine, max(1, min(_CPU_BATCH // self.embedder.views, self.images // threads // 4))
+        return engine, 1
 
 
 def embed_files(engine: Engine, paths: Sequence[str]) -> dict[str, Embedded | str]:
@@ -79,7 +89,7 @@ def embed_files(engine: Engine, paths: Sequence[str]) -> dict[str, Embedded | st
         except UnreadableImage as cause:
             found[path] = str(cause)
     if pictures:
-        pixels = np.concatenate([views(picture.pixels, count) for picture in pictures.values()])
+        pixels = [view for picture in pictures.values() for view in views(picture.pixels, count)]
         features = engine.start()[0](pixels).reshape(len(pictures), count, -1)
         if not np.isfinite(features).all():
             raise TwostageError(

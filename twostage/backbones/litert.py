@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Floats, Pixels
+from twostage.arrays import Floats, Images
 from twostage.backbones.presets import preset_named
 from twostage.backbones.runtime import muted
 from twostage.embedder import Embedder
@@ -67,7 +67,7 @@ class LiteRT:
         except (ValueError, RuntimeError) as error:
             raise TwostageError(f"the converted network {path} is damaged. Delete it, and it is made again.") from error
 
-    def __call__(self, pixels: Pixels) -> Floats:
+    def __call__(self, pixels: Images) -> Floats:
         interpreter = self._idle.get()
         try:
             source, target = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]

@@ -1,5 +1,7 @@
 """The command line: parse, call the API, print."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Any
@@ -21,6 +23,9 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Imports make a great many objects and no garbage. Searching them, then and on exit, is wasted time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from twostage.arrays import Pixels
+from twostage.data.resizing import resized
 
 MAX_BYTES = 500_000_000
 MAX_PIXELS = 80_000_000
@@ -61,12 +62,13 @@ def read_image(path: str, size: int = 224) -> Picture:
         raise UnreadableImage("not a JPEG, PNG, TIFF, BMP, GIF or WebP image") from error
     except Exception as error:  # Pillow's decoders raise a dozen kinds of error on damaged files.
         raise UnreadableImage(str(error) or type(error).__name__) from error
-    return Picture(_digest(content), np.asarray(image), _thumbnail(image, aspect))
+    pixels = np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(size, size, 3)
+    return Picture(_digest(content), pixels, _thumbnail(image, aspect))
 
 
-def views(pixels: Pixels, count: int) -> Pixels:
+def views(pixels: Pixels, count: int) -> list[Pixels]:
     """Return the image alone (count 1), or its four quarter turns and then those of its mirror image (count 8)."""
-    return np.stack([np.rot90(pixels if view < 4 else pixels[::-1], view % 4) for view in range(count)])
+    return [pixels, *(np.rot90(pixels if view < 4 else pixels[::-1], view % 4) for view in range(1, count))]
 
 
 def _digest(content: bytes) -> str:
@@ -88,7 +90,7 @@ def _content(path: str) -> bytes:
 
 
 def _decode(content: bytes, size: int) -> tuple[Image.Image, float]:
-    """Return the resized RGB image and the original's width over its height."""
+    """Return the resized RGB or RGBX image and the original's width over its height."""
     source = Image.open(io.BytesIO(content), formats=_FORMATS)
     width, height = source.size
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
@@ -100,13 +102,16 @@ def _decode(content: bytes, size: int) -> tuple[Image.Image, float]:
     held = width * height if source.info.get("progressive") else source.width * source.height
     with _large_turn if held > _LARGE_PIXELS else nullcontext():
         source.load()
-        image = _eight_bit(source).resize((size, size), Image.Resampling.BICUBIC, drafted[1] if drafted else None)
+        image = resized(
+            _eight_bit(source), size, Image.Resampling.BICUBIC, drafted[1] if drafted else (0, 0, *source.size)
+        )
         aspect, orientation = source.width / source.height, _orientation(source)
-        source.close()
+        if image is not source:
+            source.close()
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
         aspect = aspect if orientation < 5 else 1 / aspect
-    return image if image.mode == "RGB" else image.convert("RGB"), aspect
+    return image.convert("RGB") if image.mode == "L" else image, aspect
 
 
 def _orientation(image: Image.Image) -> int:
@@ -140,6 +145,6 @@ def _thumbnail(image: Image.Image, aspect: float) -> Pixels:
     side = grey.width
     left, top = side * max(0, 1 - 1 / aspect) / 2, side * max(0, 1 - aspect) / 2
     boxes = (0, 0, side, side), (left, top, side - left, side - top)
-    small = {box: grey.resize(THUMBNAIL, Image.Resampling.BILINEAR, box).tobytes() for box in set(boxes)}
+    small = {box: resized(grey, THUMBNAIL[0], Image.Resampling.BILINEAR, box).tobytes() for box in set(boxes)}
     both = b"".join(small[box] for box in boxes)
     return np.frombuffer(both, np.uint8).reshape(2, *THUMBNAIL)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Array, Floats, Ints
+from twostage.arrays import Array, Floats, Images, Ints
 from twostage.backbones.compiled import Compiled
 from twostage.backbones.layers import keras
 from twostage.backbones.networks import build_network, named_variables
@@ -53,8 +53,6 @@ class Learner:
         self._head = keras.layers.Dense(len(loss.weights), kernel_initializer=start, dtype="float32")
         features = self.backbone(Augment(dtype="float32")(*inputs))
         self.network = keras.Model(inputs, self._head(keras.layers.Dropout(schedule.dropout, seed=seed)(features)))
-        for layer in self.backbone.layers if schedule.frozen_norm else ():
-            layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
         # Keras's own weight decay is decoupled, and the study's is a penalty.
         for variable in self.network.trainable_variables if schedule.l2 else ():
             variable.regularizer = keras.regularizers.L2(schedule.l2) if variable.name == "kernel" else None
@@ -80,13 +78,11 @@ class Learner:
         """Return (rows, count, width) features of the first `count` views, or of view `which` of each row."""
         found, size = [], max(1, 4 * self._batch // count)
         for start in range(0, len(rows), size):
-            images = pixels.read(rows[start : start + size])
+            images: Images = pixels.read(rows[start : start + size])
             if which is not None:
-                images = np.stack(
-                    [views(image, view + 1)[-1] for image, view in zip(images, which[start:], strict=False)]
-                )
+                images = [views(image, view + 1)[-1] for image, view in zip(images, which[start:], strict=False)]
             elif count > 1:
-                images = np.concatenate([views(image, count) for image in images])
+                images = [view for image in images for view in views(image, count)]
             found.append(self._embed(images))
         return np.concatenate(found).reshape(len(rows), count, -1)
 

@@ -25,7 +25,6 @@ class Schedule:
     cosine: bool = False
     """Warm-up and cosine decay; otherwise the rate falls tenfold once the training loss stalls."""
     fitted_head: bool = False
-    frozen_norm: bool = False
 
     def stalled(self, losses: Sequence[float]) -> bool:
         """Return whether the training loss has ever gone three epochs without a new low."""
