@@ -153,9 +153,9 @@ def audit(cache: StrPath | None = None, *, test: StrPath | None = None) -> dict[
     from twostage.evaluation.auditing import findings
     from twostage.evaluation.cohorts import Cohort
 
-    path = Path(cache or caches.only_cache())
-    found = findings(Cohort.of_cache(caches.read_cache(path)), caches.read_cache(Path(test)).roster if test else None)
-    return {"cache": str(path), **found, **doubted_labels(path, _threads(None))}
+    source = caches.read_cache(Path(cache or caches.only_cache()))
+    found = findings(Cohort.of_cache(source), caches.read_cache(Path(test)).roster if test else None)
+    return {"cache": str(source.path), **found, **doubted_labels(source, _threads(None))}
 
 
 def balance_all(
@@ -202,7 +202,7 @@ def balance_all(
     protocol = Protocol(folds, split, split_column, repeats, seed)
     folder = _report_folder(output, path.stem, [path, test])
     classes = Classes(merge or {}, _names(drop_class), positive)
-    study = prepare(path, Path(test) if test else None, classes, protocol, _threads(jobs))
+    study = prepare(caches.read_cache(path), Path(test) if test else None, classes, protocol, _threads(jobs))
     with locked(folder / "results.json"):
         results = sweep(
             study, chosen, settings, folder, rank_by=rank_by, by=_names(by), leaky=leaky, scheduler=scheduler

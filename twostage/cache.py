@@ -114,11 +114,11 @@ def read_cache(path: Path) -> Cache:
     )
 
 
-def describe_cache(path: Path) -> dict[str, Any]:
-    """Return a summary of a cache. The features of a large one are not read, and so not checked."""
+def describe_cache(path: Path, *, check: bool = True) -> dict[str, Any]:
+    """Return a summary of a cache. The features of a large one are never read, and so not checked."""
     with hdf5.reading(path, "cache") as file:
         labels, classes = file.array("labels"), file.array("classes")
-        if path.stat().st_size <= _QUICK_TO_CHECK:
+        if check and path.stat().st_size <= _QUICK_TO_CHECK:
             for name in filter(file.__contains__, ("features", "view_features", "thumbnails")):
                 file.array(name)
         left_out = _left_out(file)

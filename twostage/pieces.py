@@ -4,17 +4,14 @@ import hashlib
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from zipfile import BadZipFile
-
-import numpy as np
 
 from twostage.backbones.engines import Embedded
 from twostage.embedder import Embedder
-from twostage.files import replacing
+from twostage.resuming import save_work, saved_work
 
 _SECONDS = 5
+_COLUMNS = "hashes", "thumbnails", "features"
 
 
 class Pieces:
@@ -28,8 +25,8 @@ class Pieces:
 
     def __iter__(self) -> Iterator[Embedded]:
         for path in sorted(self._folder.glob(f"{self._prefix}-*.npz")):
-            with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(path) as file:
-                yield from map(Embedded, file["hashes"].tolist(), file["thumbnails"], file["features"])
+            if piece := saved_work(path, *_COLUMNS):
+                yield from map(Embedded, piece["hashes"].tolist(), piece["thumbnails"], piece["features"])
 
     def add(self, image: Embedded) -> None:
         self._waiting.append(image)
@@ -39,9 +36,8 @@ class Pieces:
     def save(self) -> None:
         waiting, self._waiting, self._saved_at = self._waiting, [], time.monotonic()
         if waiting:
-            hashes, thumbnails, features = map(np.array, zip(*waiting, strict=True))
-            with replacing(self._folder / f"{self._prefix}-{time.time_ns()}.npz") as draft:
-                np.savez(draft, hashes=hashes, thumbnails=thumbnails, features=features)
+            columns = dict(zip(_COLUMNS, zip(*waiting, strict=True), strict=True))
+            save_work(self._folder / f"{self._prefix}-{time.time_ns()}.npz", columns)
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -68,7 +68,7 @@ def _test_cohort(test: Cache, classes: Classes, training: Cohort, positive: int 
 
 
 def prepare(
-    given: Path | Cache,
+    cache: Cache,
     test_path: Path | None,
     classes: Classes,
     protocol: Protocol,
@@ -76,8 +76,7 @@ def prepare(
     *,
     apart: Roster | None = None,
 ) -> Study:
-    """Read the caches, set aside what must not be used, and plan the fits."""
-    cache = given if isinstance(given, Cache) else read_cache(given)
+    """Read the test cache, set aside what must not be used, and plan the fits."""
     path = cache.path
     test = read_cache(test_path) if test_path else None
     source = {"cache": str(path), "cache_digest": cache.digest, "embedder": cache.embedder.attribute()}

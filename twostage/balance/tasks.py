@@ -3,11 +3,9 @@
 import hashlib
 import json
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -18,8 +16,8 @@ from twostage.balance.recipes import Recipe
 from twostage.balance.techniques import Technique
 from twostage.balance.threads import one_thread
 from twostage.evaluation.splits import Fold, Protocol, assign, shares_of
-from twostage.files import replacing
 from twostage.results import versions
+from twostage.resuming import save_work, saved_work
 
 LEAKY_SPLIT = "80/20"
 LEAKY = -1
@@ -127,10 +125,8 @@ class Shelf:
         return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.{position}.npz"
 
     def get(self, name: str, position: int) -> Outcome | None:
-        with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(self._path(name, position)) as file:
-            return Outcome(json.loads(file["record"].item()), {key: file[key] for key in file if key != "record"})
-        return None
+        arrays = saved_work(self._path(name, position), "record")
+        return Outcome(json.loads(arrays.pop("record").item()), arrays) if arrays else None
 
     def put(self, name: str, position: int, outcome: Outcome) -> None:
-        with replacing(self._path(name, position)) as draft:
-            np.savez(draft, record=json.dumps(outcome.record).encode(), **outcome.arrays)
+        save_work(self._path(name, position), {"record": json.dumps(outcome.record).encode(), **outcome.arrays})

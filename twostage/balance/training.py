@@ -1,7 +1,7 @@
 """One technique trained on a whole cache, with its decision rule and calibration fitted out of fold."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,12 @@ from twostage.balance.techniques import Technique
 from twostage.balance.threads import one_thread
 from twostage.errors import TwostageError
 from twostage.evaluation.calibration import cross_fitted, fit_calibration, fit_sensitivity
+from twostage.evaluation.cards import model_card
 from twostage.evaluation.classes import position_of
 from twostage.evaluation.intervals import score
 from twostage.evaluation.predictions import Predictions
 from twostage.messages import log
 from twostage.model import Model
-from twostage.results import versions
 from twostage.workers import run_tasks
 
 
@@ -56,7 +56,7 @@ def out_of_fold(study: Study, technique: Technique, recipe: Recipe, *, whole: bo
 
 def train_model(study: Study, technique: Technique, recipe: Recipe, sensitivity: Mapping[str, float]) -> Model:
     """Return the model of all rows, with out-of-fold metrics on its card."""
-    classes, cohort, seed = study.bench.classes, study.plan.cohort, study.protocol.seed
+    classes, cohort = study.bench.classes, study.plan.cohort
     wanted = {position_of(name, classes, "--sensitivity"): rate for name, rate in sensitivity.items()}
     if not all(0 < rate <= 1 for rate in wanted.values()):
         raise TwostageError("--sensitivity takes a rate above 0 and at most 1, as in MEL=0.95.")
@@ -67,33 +67,30 @@ def train_model(study: Study, technique: Technique, recipe: Recipe, sensitivity:
     with one_thread():
         decision, probabilities = cross_fitted(mean, rows.scores, rows.labels, rows.fold, wanted)
         calibration = fit_calibration(mean, rows.labels)
-    metrics = score(replace(rows, scores=decision), classes, study.positive, seed)
-    metrics["calibrated_ece"] = score(replace(rows, scores=probabilities), classes, study.positive, resamples=0)["ece"]
     rule = "the majority vote" if technique.members > 1 else "the largest score"
     rule += ", divided by the class priors" * bool(technique.decision)
     rule += "".join(f", weighted for a sensitivity of {rate:g} in {classes[label]}" for label, rate in wanted.items())
-    card = {
-        "technique": technique.name,
-        "recipe": asdict(recipe),
-        "seed": seed,
-        **study.classes.record(),
-        "positive": None if study.positive is None else classes[study.positive],
-        "decision_rule": rule,
-        "training_data": {
+    card = model_card(
+        study.plan,
+        replace(rows, scores=decision),
+        technique=technique.name,
+        recipe=recipe,
+        seed=study.protocol.seed,
+        positive=study.positive,
+        rule=rule,
+        training_data={
             "source": study.source["cache"],
             "cache_digest": study.source["cache_digest"],
             "counts": dict(zip(classes, cohort.dataset.counts.tolist(), strict=True)),
-            "grouping": cohort.grouping(),
             "left_out": len(cohort.dataset.left_out),
         },
-        "scored_by": study.plan.description,
-        "metrics": metrics,
-        "versions": versions(),
-    }
+    )
+    calibrated = score(replace(rows, scores=probabilities), classes, study.positive, resamples=0)
+    card["metrics"]["calibrated_ece"] = calibrated["ece"]
     return replace(
         whole.model,
         decision_weights=whole.model.decision_weights * fit_sensitivity(rows.scores, rows.labels, wanted),
         calibration=calibration,
         trained_on=replace(cohort.roster, thumbnails=cohort.roster.thumbnails[:, :0]),
-        card=card,
+        card=card | study.classes.record(),
     )

@@ -6,6 +6,7 @@ import click
 
 from twostage import api
 from twostage.backbones.presets import PRESETS
+from twostage.cache import describe_cache
 from twostage.cli import options, text
 
 
@@ -33,7 +34,7 @@ def fetch(**given: Any) -> None:
 @options.overwrite
 def embed(**given: Any) -> None:
     """Run a frozen backbone over images, and cache the features."""
-    text.show(*text.cache_lines(api.info(api.embed(**given))))
+    text.show(*text.cache_lines(describe_cache(api.embed(**given).path, check=False)))
 
 
 @click.command("import-features")
@@ -47,7 +48,7 @@ def import_features(**given: Any) -> None:
 
     FILE is a table, or an .npz with the keys features, ids, labels and groups.
     """
-    text.show(*text.cache_lines(api.info(api.import_features(**given))))
+    text.show(*text.cache_lines(describe_cache(api.import_features(**given).path, check=False)))
 
 
 @click.command()

@@ -69,7 +69,7 @@ def model_lines(card: Mapping[str, Any]) -> list[str]:
     return [
         *aligned_lines(facts),
         "",
-        f"Out of fold, by {card['scored_by']} (95% intervals):",
+        f"On held-out images, by {card['scored_by']} (95% intervals):",
         *metric_lines(card["metrics"]),
     ]
 

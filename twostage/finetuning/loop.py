@@ -6,11 +6,9 @@ import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -19,13 +17,13 @@ from twostage.backbones.layers import keras
 from twostage.backbones.runtime import gpu
 from twostage.balance.losses import Loss
 from twostage.embedder import Embedder
-from twostage.files import replacing
 from twostage.finetuning.augmentation import draw
 from twostage.finetuning.learner import Learner
 from twostage.finetuning.pixels import PixelFile
 from twostage.finetuning.schedules import Schedule
 from twostage.messages import log, progress
 from twostage.model import History, Layer, fit_of, head_scores
+from twostage.resuming import save_work, saved_work
 from twostage.version import VERSION
 
 _START_PENALTY = 300
@@ -135,16 +133,18 @@ class _Watch(keras.callbacks.Callback):
 
 
 def _resume(learner: Learner, path: Path, digest: str) -> History:
-    with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(path) as file:
-        if file["digest"] == digest:
-            learner.restore([file[f"arr_{number}"] for number in range(len(file) - 2)])
-            return dict(json.loads(file["history"].item()))
-    return {}
+    saved = saved_work(path, "digest", "history")
+    if saved.pop("digest", None) != digest:
+        return {}
+    history = json.loads(saved.pop("history").item())
+    learner.restore(list(saved.values()))
+    return dict(history)
 
 
 def _save(path: Path, state: list[Array], digest: str, history: str) -> None:
-    with replacing(path) as draft:
-        np.savez(draft, *state, digest=digest, history=history)
+    save_work(
+        path, {str(number): values for number, values in enumerate(state)} | {"digest": digest, "history": history}
+    )
 
 
 def train_run(course: Course, checkpoint: Path) -> tuple[Learner, History]:

@@ -14,10 +14,10 @@ from twostage.data.records import Dataset, announce
 from twostage.embedder import Embedder
 from twostage.errors import TwostageError
 from twostage.evaluation.calibration import fit_calibration
+from twostage.evaluation.cards import model_card
 from twostage.evaluation.classes import positive_of
 from twostage.evaluation.cohorts import Cohort, trainable
 from twostage.evaluation.comparison import Entry, compare, protocol_record
-from twostage.evaluation.intervals import score
 from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import Plan, Protocol, assign, plan, shares_of
 from twostage.finetuning.learner import Learner
@@ -28,7 +28,7 @@ from twostage.finetuning.schedules import Schedule
 from twostage.machine import cores
 from twostage.messages import log
 from twostage.model import Calibration, History, Model, head_scores, write_model
-from twostage.results import Results, versions
+from twostage.results import Results
 
 _SPLIT = "80/20"
 
@@ -116,17 +116,16 @@ def _entry(setting: _Setting, run: Run, leaky: bool) -> Entry:
         part: model.outputs(learner.features(setting.pixels, rows, views[part])) for part, rows in fold.scored.items()
     }
     parts = {part: Predictions.of(cohort, rows, outputs[part].decision) for part, rows in fold.scored.items()}
-    card = {
-        "technique": f"fine-tuned {run.name}",
-        "recipe": asdict(schedule),
-        "seed": setting.protocol.seed,
-        "positive": None if setting.positive is None else classes[setting.positive],
-        "decision_rule": "the largest score",
-        "training_data": {"source": setting.source, "counts": record["counts_before"], "grouping": cohort.grouping()},
-        "scored_by": setting.plan.description,
-        "metrics": score(parts["validation"], classes, setting.positive, setting.protocol.seed),
-        "versions": versions(),
-    }
+    card = model_card(
+        setting.plan,
+        parts["validation"],
+        technique=f"fine-tuned {run.name}",
+        recipe=schedule,
+        seed=setting.protocol.seed,
+        positive=setting.positive,
+        rule="the largest score",
+        training_data={"source": setting.source, "counts": record["counts_before"]},
+    )
     calibration = fit_calibration(outputs["validation"].mean, parts["validation"].labels)
     write_model(replace(model, calibration=calibration, card=card), path)
     record |= {"status": "ok", "note": "", "seconds": sum(history["seconds"]), "history": history, "model": path.name}

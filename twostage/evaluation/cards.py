@@ -1,0 +1,35 @@
+"""What a model's card says, whichever stage trained it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from twostage.evaluation.intervals import score
+from twostage.evaluation.predictions import Predictions
+from twostage.evaluation.splits import Plan
+from twostage.results import versions
+
+
+def model_card(
+    plan: Plan,
+    held_out: Predictions,
+    *,
+    technique: str,
+    recipe: Any,
+    seed: int,
+    positive: int | None,
+    rule: str,
+    training_data: dict[str, Any],
+) -> dict[str, Any]:
+    """Return how a model was made, and its scores on the rows that the plan held out."""
+    classes = plan.cohort.dataset.classes
+    return {
+        "technique": technique,
+        "recipe": asdict(recipe),
+        "seed": seed,
+        "positive": None if positive is None else classes[positive],
+        "decision_rule": rule,
+        "training_data": training_data | {"grouping": plan.cohort.grouping()},
+        "scored_by": plan.description,
+        "metrics": score(held_out, classes, positive, seed),
+        "versions": versions(),
+    }
