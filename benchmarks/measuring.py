@@ -41,11 +41,12 @@ def arguments(description, parts=()):
 
 def datasets(shared):
     """Return the images and tables of the real sets, as `twostage.embed` takes them."""
-    isic, ham = shared / "data/isic2016", shared / "data/ham224"
+    isic, ham, lesions = (shared / "data" / name for name in ("isic2016", "ham224", "ham_lesions"))
     return {
         "isic2016": {"images": isic / "train", "labels": isic / "ISBI2016_ISIC_Part3_Training_GroundTruth.csv"},
         "isic2016-test": {"images": isic / "test", "labels": isic / "ISBI2016_ISIC_Part3_Test_GroundTruth.csv"},
         "ham224": {"images": ham / "images", "labels": ham / "labels.csv", "metadata": ham / "metadata.csv"},
+        "ham_lesions": {"images": lesions, "labels": lesions / "HAM10000_metadata.csv"},
     }
 
 

@@ -1,17 +1,25 @@
 """Time and peak memory at the shapes of ISIC 2019 and ISIC 2024, on made-up features. It measures no accuracy."""
 
 import argparse
+import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from measuring import TWOSTAGE, table, timed
+from scipy.ndimage import gaussian_filter
 
 import twostage
 from twostage.balance.techniques import BY_NAME
 
-ALL_PAIRS = ("tomek", "ncr", "smote-tomek", "smote-enn")
+ALL_PAIRS = [name for name, technique in BY_NAME.items() if technique.all_pairs]
+COPY_SEARCH = """
+import sys, numpy
+from twostage.data.copies import find_copies
+list(find_copies(numpy.load(sys.argv[1])))
+"""
 SHAPES = {  # class counts, width, patients
     "isic2019": ((12875, 4522, 3323, 2624, 867, 628, 253, 239), 2048, 0),
     "40k": ((39_960, 40), 1280, 0),
@@ -36,19 +44,53 @@ def make_up(path, counts, width, patients):
     np.savez(path, features=features, labels=labels, **groups)
 
 
-def measure(name, work, techniques):
+def draw_thumbnails(path, count):
+    """Save mottled dark ellipses on vignetted skin. Nearly all are alike at a glance, as dermoscopy images are."""
+    random, thumbnails = np.random.default_rng(0), np.empty((count, 2, 32, 32), np.uint8)
+    y, x = np.mgrid[-1:1:32j, -1:1:32j]
+    for block in np.array_split(thumbnails, count // 1000):
+        across, down, slant, wide, tall, depth, vignette = random.random((7, len(block), 1, 1))
+        for view, zoom in enumerate((1, 0.75)):
+            u, v = x * zoom - (across - 0.5) / 2, y - (down - 0.5) / 2
+            distance = ((u + (slant - 0.5) * v) / (0.2 + 0.6 * wide)) ** 2 + (v / (0.2 + 0.6 * tall)) ** 2
+            grey = 190 - (40 + 80 * depth) / (1 + distance**3) - 30 * vignette * ((x * zoom) ** 2 + y**2)
+            block[:, view] = (grey + gaussian_filter(random.normal(0, 12, grey.shape), (0, 1, 1))).clip(0, 255)
+    np.save(path, thumbnails)
+
+
+def measure(name, work, all_pairs):
+    """Return the time and memory of each step, and print to stderr the times that were foretold."""
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     make_up(work / "made.npz", *SHAPES[name])
-    steps = [
-        timed(*TWOSTAGE, "import-features", work / "made.npz", "-o", work / "made.h5"),
-        timed(*TWOSTAGE, "audit", work / "made.h5"),
-        timed(*TWOSTAGE, "balance-all", work / "made.h5", "--techniques", techniques, "-o", work / "report"),
-    ]
-    entries = twostage.read_results(work / "report").techniques
-    slowest = ", ".join(f"{e['name']} {e['seconds']:.0f}" for e in sorted(entries, key=lambda e: -e["seconds"])[:7])
-    stopped = ", ".join(f"{e['name']} {e['status']}" for e in entries if e["status"] != "ok")
-    return name, *(f"{step.seconds:.1f} s, {step.gigabytes:.1f} GB" for step in steps), slowest, stopped
+    cache, model, rest = work / "made.h5", work / "made.model", ",".join(sorted(BY_NAME.keys() - ALL_PAIRS))
+    steps = {
+        "import-features": ["import-features", work / "made.npz", "-o", cache],
+        "info": ["info", cache],
+        "audit": ["audit", cache],
+        "train, logit-adjust": ["train", cache, "--technique", "logit-adjust", "-o", model],
+        "predict, and score": ["predict", model, cache, "-o", work / "predicted.csv"],
+        "balance-all, without all-pairs techniques": ["balance-all", cache, "--techniques", rest, "-o", work / "rest"],
+        **({"balance-all": ["balance-all", cache, "-o", work / "all"]} if all_pairs else {}),
+    }
+    found = {title: timed(*TWOSTAGE, *words) for title, words in steps.items()}
+    entries = twostage.read_results(work / ("all" if all_pairs else "rest")).techniques
+    if not SHAPES[name][2]:
+        draw_thumbnails(work / "thumbnails.npy", sum(SHAPES[name][0]))
+        found["the copy search"] = timed(sys.executable, "-c", COPY_SEARCH, work / "thumbnails.npy")
+    for title, step in found.items():
+        print(
+            name, title, f"{step.seconds:.1f} s", *re.findall(r".*(?:about|roughly) \d.*", step.output), file=sys.stderr
+        )
+    print(name, *(f"{e['name']} {e['seconds']:.0f} s {e['status']};" for e in entries), file=sys.stderr)
+    return found
+
+
+def cell(step, smaller):
+    if not step:
+        return ""
+    growth = f" ({step.seconds / smaller.seconds:.1f}x, {step.gigabytes / smaller.gigabytes:.1f}x)" if smaller else ""
+    return f"{step.seconds:.1f} s, {step.gigabytes:.1f} GB{growth}"
 
 
 if __name__ == "__main__":
@@ -57,13 +99,8 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "twostage-scale"))
     parser.add_argument("--no-all-pairs", action="store_true", help=f"leave out {', '.join(ALL_PAIRS)}")
     options = parser.parse_args()
-    techniques = ",".join(name for name in BY_NAME if not (options.no_all_pairs and name in ALL_PAIRS))
-    header = [
-        "shape",
-        "import-features",
-        "audit",
-        "balance-all with its report",
-        "slowest techniques, core seconds",
-        "not run",
-    ]
-    table("Made-up features", header, (measure(name, options.work, techniques) for name in options.only))
+    shapes = {name: measure(name, options.work, not options.no_all_pairs) for name in options.only}
+    tenths = {name: shapes.get(name.replace("400k", "40k"), {}) if "400k" in name else {} for name in shapes}
+    titles = dict.fromkeys(title for steps in shapes.values() for title in steps)
+    rows = ([title, *(cell(shapes[name].get(title), tenths[name].get(title)) for name in shapes)] for title in titles)
+    table("Made-up features; in brackets, growth of time and memory from a tenth of the rows", ["step", *shapes], rows)

@@ -8,8 +8,10 @@ import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import commands
 import numpy as np
 from measuring import TWOSTAGE, arguments, datasets, distinct_jpegs, table, timed
 from threadpoolctl import threadpool_limits
@@ -19,6 +21,8 @@ from twostage.backbones.backbone import embedder_named
 from twostage.backbones.litert import LiteRT
 from twostage.machine import cores
 
+OPERATIONS = {"mobilenetv2": 0.60e9, "resnet50": 8.18e9}  # for one image: twice the multiply-adds
+SAMPLE = {"mobilenetv2": 500, "resnet50": 50}
 STOCK_TRAIN = """
 import sys, h5py, keras
 from imblearn.over_sampling import SMOTE
@@ -51,26 +55,57 @@ def ham224(options):
     return twostage.embed(**datasets(options.shared)["ham224"], output=options.work / "ham224.h5").path
 
 
+def middle(*runs):
+    """Return each run's median of three turns. They alternate, so that a slow minute falls on all alike."""
+    turns = [[run() for run in runs] for _ in range(3)]
+    return [sorted(results)[1] for results in zip(*turns, strict=True)]
+
+
+def on_every_core(work):
+    """Return the seconds that every core needs for the work at once, after a turn to warm up."""
+    with ThreadPoolExecutor(cores()) as pool, threadpool_limits(1):
+        for _ in range(2):
+            started = time.perf_counter()
+            list(pool.map(lambda _: work(), range(cores())))
+    return time.perf_counter() - started
+
+
 def engine_seconds(backbone, images):
     """Return how long the bare engine takes for so many images that are in memory already."""
-    engine = LiteRT(embedder_named(backbone, 1), cores())
-    pixels = np.random.default_rng(0).integers(256, size=(200, 224, 224, 3), dtype=np.uint8)
-    started = time.perf_counter()
-    with ThreadPoolExecutor(cores()) as pool:
-        list(pool.map(engine, [pixels] * cores()))
-    return (time.perf_counter() - started) * images / 200 / cores()
+    engine = LiteRT(embedder_named(backbone, 1))
+    pixels = np.random.default_rng(0).integers(256, size=(SAMPLE[backbone], 224, 224, 3), dtype=np.uint8)
+    return on_every_core(lambda: engine(pixels)) * images / len(pixels) / cores()
+
+
+def product_seconds(operations):
+    """Return how long so many operations take in large float32 matrix products."""
+    matrix = np.random.default_rng(0).random((4096, 4096), np.float32)
+    return on_every_core(lambda: matrix @ matrix) * operations / (2 * len(matrix) ** 3 * cores())
 
 
 def embedding(options):
-    folder = distinct_jpegs(options.shared, options.work / "jpegs-1000", 1000)
-    for backbone in ("mobilenetv2", "resnet50"):
-        bare = engine_seconds(backbone, 1000)
-        ours, what = fresh(options, "embed", folder, "--backbone", backbone), f"embed 1,000 full-size JPEGs, {backbone}"
-        for python, peer in ((sys.executable, "embed_keras.py"), (options.torch_python, "embed_timm.py")):
-            yield against(what, ours, peer, timed(python, options.shared / "peers" / peer, folder, backbone).seconds)
-        yield against(what, ours, "the bare engine", bare)
-    ours = fresh(options, "embed", datasets(options.shared)["ham224"]["images"])
-    yield against("embed ham224, mobilenetv2", ours, "the bare engine", engine_seconds("mobilenetv2", 5984))
+    folder, peers = distinct_jpegs(options.shared, options.work / "jpegs-1000", 1000), options.shared / "peers"
+    for backbone, operations in OPERATIONS.items():
+        engine_seconds(backbone, 1)
+        ours, keras, timm, bare, products = middle(
+            partial(fresh, options, "embed", folder, "--backbone", backbone),
+            partial(timed, sys.executable, peers / "embed_keras.py", folder, backbone),
+            partial(timed, options.torch_python, peers / "embed_timm.py", folder, backbone),
+            partial(engine_seconds, backbone, 1000),
+            partial(product_seconds, operations * 1000),
+        )
+        others = {
+            "embed_keras.py": keras.seconds,
+            "embed_timm.py": timm.seconds,
+            "the bare engine": bare,
+            "as much in matrix products": products,
+        }
+        yield from (against(f"embed 1,000 full-size JPEGs, {backbone}", ours, *other) for other in others.items())
+    ours, bare = middle(
+        partial(fresh, options, "embed", datasets(options.shared)["ham224"]["images"]),
+        partial(engine_seconds, "mobilenetv2", 5984),
+    )
+    yield against("embed ham224, mobilenetv2", ours, "the bare engine", bare)
 
 
 def rerun(options):
@@ -83,7 +118,7 @@ def rerun(options):
     time.sleep(3)
     words = "embed", folder, "--labels", options.work / "many.csv"
     first = fresh(options, *words)
-    yield against("embed 25,000 files", first, "the bare engine", engine_seconds("mobilenetv2", 25_000))
+    yield against("embed 25,000 files of 224 pixels", first, "the bare engine", engine_seconds("mobilenetv2", 25_000))
     yield against(
         "the same again", timed(*TWOSTAGE, *words, "-o", options.work / "out/result"), "the first run", first.seconds
     )
@@ -153,13 +188,6 @@ def small_commands(options):
         "predict one full-size image": ["predict", model, image],
     }.items():
         yield against(what, best(*TWOSTAGE, *words), "importing click, numpy and h5py", bare)
-    for what, words in {
-        "predict and score ham224's cache": ["predict", model, cache],
-        "audit ham224": ["audit", cache],
-        "export .tflite": ["export", model, "-o", options.work / "model.tflite"],
-    }.items():
-        ours = timed(*TWOSTAGE, *words)
-        yield what, f"{ours.seconds:.2f}", f"{ours.gigabytes:.2f}", "", "", ""
 
 
 PARTS = {
@@ -172,10 +200,12 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, PARTS)
+    parser = arguments(__doc__, [*PARTS, "commands"])
     parser.add_argument("--torch-python", type=Path, default=sys.executable)
     parser.add_argument("--keras-sweep", action="store_true", help="also time the Keras sweep, which is slow")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     header = ["what", "seconds", "peak GB", "against", "its seconds", "ratio"]
-    table(f"{cores()} cores", header, (row for part in options.only for row in PARTS[part](options)))
+    table(f"{cores()} cores", header, (row for part in PARTS if part in options.only for row in PARTS[part](options)))
+    if "commands" in options.only:
+        table("Commands and functions", commands.HEADER, commands.rows(options))

@@ -3,14 +3,17 @@
 import json
 import subprocess
 import sys
-import threading
-import time
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import twostage
+from twostage.balance import graph
+from twostage.balance.distances import Nearest
+from twostage.balance.fitting import Bench
+from twostage.balance.shelf import Shelf
 
 distributed = pytest.importorskip("distributed")
 
@@ -31,26 +34,29 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_a_cluster_gives_the_local_results_even_when_a_worker_dies(cluster, lesions, embedded, blobs, cache_of):
+@pytest.mark.parametrize("during", ["the neighbour search", "the fits"])
+def test_a_cluster_gives_the_local_results_even_when_a_worker_dies(cluster, during, blobs, cache_of, monkeypatch):
     address, workers = cluster
-    remote = twostage.embed(lesions[0], labels=lesions[1], scheduler=address)
-    np.testing.assert_array_equal(remote.features, embedded.features)
-
+    monkeypatch.setattr(graph, "_SMALLEST_BLOCK", 40)
     cache = cache_of(*blobs((400, 80, 40), width=64))
     twostage.balance_all(cache, output="local")
 
-    def kill_one_midway():
-        deadline = time.monotonic() + 120
-        while time.monotonic() < deadline and len(list(Path().glob("remote/.fits/*/*.npz"))) < 15:
-            time.sleep(0.01)
-        workers[0].kill()
-
-    killer = threading.Thread(target=kill_one_midway)
-    killer.start()
+    owner, name = (Shelf, "put") if during == "the fits" else (Nearest, "merge")
+    calls, real, sent = count(), getattr(owner, name), []
+    monkeypatch.setattr(owner, name, lambda *given: (next(calls) == 15 and workers[0].kill()) or real(*given))
+    monkeypatch.setattr(Bench, "__getstate__", lambda bench: sent.append(1) or vars(bench), raising=False)
     twostage.balance_all(cache, output="remote", scheduler=address)
-    killer.join()
-    assert workers[0].poll() is not None
+    assert workers[0].wait(10) != 0
     assert Path("remote/predictions.csv").read_bytes() == Path("local/predictions.csv").read_bytes()
+    assert len(sent) == 1, "the features left the client more than once"
+
+
+def test_a_cluster_embeds_as_this_machine_does_if_it_has_the_same_release(cluster, lesions, embedded, monkeypatch):
+    remote = twostage.embed(lesions[0], labels=lesions[1], scheduler=cluster[0])
+    np.testing.assert_array_equal(remote.features, embedded.features)
+    monkeypatch.setattr("twostage.workers.VERSION", "99")
+    with pytest.raises(twostage.TwostageError, match=f"has twostage {twostage.__version__}. Install twostage 99 there"):
+        twostage.balance_all(remote, scheduler=cluster[0])
 
 
 def test_an_address_that_is_not_one_is_named(blobs, cache_of):

@@ -24,7 +24,7 @@ from twostage.files import locked
 from twostage.machine import cores
 from twostage.messages import log, progress
 from twostage.pieces import Pieces
-from twostage.workers import run_tasks
+from twostage.workers import workers
 
 UNREADABLE = "the file cannot be read"
 _REMOTE_BATCH = 64
@@ -61,9 +61,10 @@ def _stream(
         return
     runner = Engine(embedder, engine, len(paths), cores())
     remote = (paths[start : start + _REMOTE_BATCH] for start in range(0, len(paths), _REMOTE_BATCH))
-    tasks = [(share,) for share in (remote if scheduler else runner.shares(paths))]
-    with progress("Embedding", len(paths), "image") as bar:
-        for found in run_tasks(embed_files, runner, tasks, runner.threads, scheduler):
+    tasks = [(runner, share) for share in (remote if scheduler else runner.shares(paths))]
+    with workers(runner.threads, scheduler) as pool, progress("Embedding", len(paths), "image") as bar:
+        pool.share(runner)
+        for found in pool.run(embed_files, tasks):
             yield from found.items()
             bar.update(len(found))
 

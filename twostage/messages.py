@@ -29,7 +29,7 @@ log.setLevel(logging.INFO)
 log.propagate = False
 
 
-def progress(description: str, total: int, unit: str, **options: Any) -> Any:
+def progress(description: str, total: int, unit: str, *, hidden: bool = False, **options: Any) -> Any:
     """Return a tqdm bar with rate and time left. Written to a file, it is redrawn seldom."""
     from tqdm import tqdm
 
@@ -39,6 +39,6 @@ def progress(description: str, total: int, unit: str, **options: Any) -> Any:
         unit=unit,
         file=sys.stderr,
         mininterval=0.2 if sys.stderr.isatty() else 10,
-        disable=not log.isEnabledFor(logging.INFO),
+        disable=hidden or not log.isEnabledFor(logging.INFO),
         **options,
     )

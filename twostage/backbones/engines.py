@@ -74,7 +74,7 @@ class Engine:
         if self.choice == "auto" and not few and has_driver():
             log.warning("There is an NVIDIA GPU, but Keras cannot use it. Install twostage with its `gpu` extra.")
         threads = min(self.threads, self.images)
-        engine = LiteRT(self.embedder, threads)
+        engine = LiteRT(self.embedder)
         log.info(f"Engine: LiteRT, float32 on {threads} CPU core{'s' * (threads > 1)}.")
         return engine, 1
 

@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -51,24 +51,26 @@ def interpreter_of(path: Path) -> Any:
 
 
 class LiteRT:
-    """Turns pixels into features. As many threads may share it as it has interpreters."""
+    """Turns pixels into features. Each thread that calls it at once gets an interpreter of its own."""
 
-    def __init__(self, embedder: Embedder, threads: int) -> None:
+    def __init__(self, embedder: Embedder) -> None:
         path = converted_path(embedder)
         if not path.exists():
             with locked(path):
                 if not path.exists():
                     log.info(f"Converting {embedder.backbone} for this CPU. This happens once.")
                     in_converter("convert_network", embedder, path)
-        self._idle: SimpleQueue[Any] = SimpleQueue()
+        self._path, self._idle = path, SimpleQueue[Any]()
         try:
-            for _ in range(threads):
-                self._idle.put(interpreter_of(path))
+            self._idle.put(interpreter_of(path))
         except (ValueError, RuntimeError) as error:
             raise TwostageError(f"the converted network {path} is damaged. Delete it, and it is made again.") from error
 
     def __call__(self, pixels: Images) -> Floats:
-        interpreter = self._idle.get()
+        try:
+            interpreter = self._idle.get_nowait()
+        except Empty:
+            interpreter = interpreter_of(self._path)
         try:
             source, target = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
             features = []

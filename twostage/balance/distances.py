@@ -4,24 +4,21 @@ Distances come from float32 products of real rows alone: those of interpolated r
 A few candidates more than asked for are then ordered in float64, so the blocking never changes an answer.
 """
 
-import threading
-import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from twostage.arrays import Floats, Ints
 from twostage.balance.rows import Rows
 from twostage.compiling import kernel, summing_kernel
-from twostage.messages import log
 
 SPARE = 4
 _TILE = 1024
 _MIXED_TILE = 4096
 _COLUMNS = 128
-_LONG_SECONDS = 10
+_STRIP = 4
+"""Several tiles in one product spread the cost of centring and packing the other side."""
 
 Parts = tuple[Ints, Ints, Floats]
 
@@ -35,6 +32,10 @@ class Nearest(NamedTuple):
     @classmethod
     def empty(cls, rows: int, count: int) -> "Nearest":
         return cls(np.full((rows, count), np.inf, np.float32), np.full((rows, count), -1, np.int64))
+
+    def merge(self, rows: Ints, other: "Nearest") -> None:
+        """Keep for each of `rows` the best of its own candidates and the other's."""
+        _merge(self, rows, other)
 
 
 class _Tile(NamedTuple):
@@ -58,6 +59,13 @@ def _insert(distances: Floats, positions: Ints, row: int, distance: float, posit
             distances[row, place + 1], positions[row, place + 1] = distances[row, place], positions[row, place]
     if place < distances.shape[1]:
         distances[row, place], positions[row, place] = distance, position
+
+
+@kernel
+def _merge(found: Nearest, rows: Ints, other: Nearest) -> None:
+    for i, row in enumerate(rows):
+        for j in range(other.positions.shape[1]):
+            _insert(found.distances, found.positions, row, other.distances[i, j], np.int64(other.positions[i, j]))
 
 
 @kernel
@@ -154,32 +162,17 @@ def search(query: Rows, asking: Ints, reference: Rows, among: Ints, found: Neare
             _scan(products, rows, columns, sign, found, (not turned, turned))
 
 
-def graph(basis: Floats, count: int, threads: int) -> Ints:
-    """Return each row's `count` nearest rows, itself included, computing every distance once."""
-    rows = Rows.of(basis)
-    origin = basis[:_TILE].mean(axis=0)
-    tiles = list(_tiles(rows, rows.left, origin))
-    locks = [threading.Lock() for _ in tiles]
-    found = Nearest.empty(len(basis), count + SPARE)
-
-    def centred(*span: int) -> Floats:
-        return basis[span[0] * _TILE : (span[-1] + 1) * _TILE] - origin
-
-    def strip(first: int) -> None:
-        # Several tiles in one product spread the cost of centring and packing the other side.
-        mine = range(first, min(first + 4, len(tiles)))
-        features = centred(*mine)
-        for j in range(first, len(tiles)):
-            products = features @ centred(j).T
-            for i in mine[: j + 1 - first]:
-                part = products[(i - first) * _TILE :][:_TILE]
-                with locks[i], locks[j] if i != j else threading.Lock():
-                    _scan(part, tiles[i], tiles[j], 1.0, found, (True, i != j))
-
-    started = time.perf_counter()
-    centred(0) @ centred(0).T
-    seconds = (time.perf_counter() - started) * len(tiles) ** 2 / 2 / threads
-    if seconds > _LONG_SECONDS:
-        log.info(f"Comparing all pairs of {len(basis):,} rows, once for every fold: about {seconds / 60:.1f} minutes.")
-    Parallel(threads, backend="threading")(delayed(strip)(first) for first in range(0, len(tiles), 4))
-    return ordered(rows, rows, found.positions, count)[1]
+def mutual_search(rows: Rows, split: int, count: int) -> Nearest:
+    """Return the best real rows across `split` for those on either side, or among them all if it is their end."""
+    found, everyone = Nearest.empty(len(rows), count), np.arange(len(rows))
+    origin = rows[:_TILE].dense().mean(axis=0)
+    ours, theirs = (list(_tiles(rows, side, origin)) for side in np.split(everyone, [split]))
+    for first in range(0, len(ours), _STRIP):
+        strip = ours[first : first + _STRIP]
+        features = rows.basis[np.concatenate([tile.support for tile in strip])] - origin
+        for later, columns in enumerate(theirs or ours[first:]):
+            tiles = strip if theirs else strip[: later + 1]
+            products = features[: len(tiles) * _TILE] @ (rows.basis[columns.support] - origin).T
+            for at, tile in enumerate(tiles):
+                _scan(products[at * _TILE :][:_TILE], tile, columns, 1.0, found, (True, tile is not columns))
+    return found

@@ -21,7 +21,7 @@ from twostage.balance.samplers import Sample
 from twostage.balance.techniques import Technique, options_of
 from twostage.cache import mean_over_views
 from twostage.embedder import Embedder
-from twostage.machine import free_memory
+from twostage.machine import cores, free_memory
 from twostage.memo import Memo
 from twostage.model import Calibration, History, Layers, Model
 
@@ -46,9 +46,13 @@ class Bench:
     heads: Memo = field(default_factory=lambda: Memo(128))
     _singletons: Memo = field(default_factory=lambda: Memo(2))
 
+    @property
+    def space(self) -> Space:
+        return self._singletons.get("space", lambda: Space(mean_over_views(self.view_features), self.threads))
+
     def sample(self, rows: Ints) -> Sample:
         """Return the given rows, as yet unsampled."""
-        space = self._singletons.get("space", lambda: Space(mean_over_views(self.view_features), self.threads))
+        space = self.space
         return Sample(Rows.of(space.basis, rows), self.labels[rows], len(self.classes), space, self.view_features)
 
     @contextmanager
@@ -58,7 +62,8 @@ class Bench:
         budget, turn = self._singletons.get("memory", lambda: (free_memory() * 0.8, threading.Lock()))
         if need > budget:
             raise Skipped(f"it needs about {need / 1e9:.1f} GB of memory, and {budget / 1e9:.1f} GB is free")
-        with turn if need * self.threads > budget / 4 else threading.Lock():
+        # On a cluster, `threads` is the client's number, and a worker may run far more.
+        with turn if need * max(self.threads, cores()) > budget / 4 else threading.Lock():
             yield
 
 

@@ -9,10 +9,11 @@ from scipy.sparse import csr_matrix
 
 from twostage.arrays import Array, Floats, Ints
 from twostage.balance import distances
+from twostage.balance.graph import NEIGHBOURS, Graph, compare, neighbour_graph
 from twostage.balance.rows import Rows
 from twostage.memo import Memo
+from twostage.workers import Pool
 
-_GRAPH_NEIGHBOURS = 24
 _LARGE_SHARE = 1 / 8
 
 
@@ -24,6 +25,13 @@ class Space:
     threads: int = 1
     _graph: Memo = field(default_factory=lambda: Memo(1))
     _answers: Memo = field(default_factory=lambda: Memo(96))
+
+    def adopt(self, graph: Graph) -> None:
+        """Use a graph that was found elsewhere."""
+        self._graph.get(None, lambda: graph)
+
+    def _own_graph(self) -> Graph:
+        return neighbour_graph(self.basis, self.threads, Pool(self.threads), compare, self.basis)
 
     def nearest(self, query: Rows, reference: Rows, count: int, sign: float = 1.0) -> tuple[Floats, Ints]:
         """Return distances to, and positions of, the nearest reference rows; with a sign of -1, the farthest."""
@@ -40,7 +48,7 @@ class Space:
         # A large search pays for the graph, and then any search among most rows may as well use it.
         share = len(among) / len(self.basis)
         worth = share * len(asking) / len(self.basis) > _LARGE_SHARE or (len(self._graph) and share > 0.5)
-        if worth and sign > 0 and count < _GRAPH_NEIGHBOURS:
+        if worth and sign > 0 and count < NEIGHBOURS:
             known = np.full((len(query), count), -1)
             known[asking] = self._from_graph(query.left[asking], reference, among, count)
             unanswered = asking[known[asking, -1] < 0]
@@ -52,7 +60,7 @@ class Space:
 
     def _from_graph(self, rows: Ints, reference: Rows, among: Ints, count: int) -> Ints:
         """Return the first `count` neighbours in the whole matrix that are reference rows, padded with -1."""
-        graph = self._graph.get(None, lambda: distances.graph(self.basis, _GRAPH_NEIGHBOURS, self.threads))
+        graph = self._graph.get(None, self._own_graph).neighbours
         position = np.full(len(self.basis) + 1, -1)
         position[reference.left[among]] = among
         listed = position[graph[rows]]

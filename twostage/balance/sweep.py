@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from twostage.balance.graph import neighbour_graph
 from twostage.balance.maps import Map
 from twostage.balance.recipes import Recipe
+from twostage.balance.shelf import Shelf
 from twostage.balance.specs import is_spec
 from twostage.balance.studies import Study
-from twostage.balance.tasks import LEAKY, LEAKY_SPLIT, Job, Outcome, Shelf, run_task
+from twostage.balance.tasks import LEAKY, LEAKY_SPLIT, Job, Outcome, compare_blocks, run_task
 from twostage.balance.techniques import BASELINES, Technique
 from twostage.balance.threads import one_thread
 from twostage.evaluation.comparison import Entry, compare, metric_named, protocol_record, subgroups_of
 from twostage.evaluation.predictions import Predictions
 from twostage.messages import log, progress
 from twostage.results import Results
-from twostage.workers import run_tasks
+from twostage.workers import workers
 
 Outcomes = dict[tuple[str, int], Outcome]
 
@@ -33,13 +35,19 @@ def _run(
     tasks = [(technique, at) for technique in longest_first for at in positions if (technique.name, at) not in done]
     if done:
         log.info(f"Reusing {len(done):,} finished fits; {len(tasks):,} to run.")
-    with one_thread(technique for technique, _ in tasks), progress("Fitting", len(tasks), "fit") as bar:
-        for name, at, outcome in run_tasks(run_task, job, tasks, job.bench.threads, scheduler):
-            done[name, at] = outcome
-            # What was skipped or failed may have lacked only memory, so it is tried again.
-            if name in storable and "status" not in outcome.record:
-                shelf.put(name, at, outcome)
-            bar.update()
+    bench, graph = job.bench, None
+    with one_thread(technique for technique, _ in tasks), workers(bench.threads, scheduler) as pool:
+        pool.share(job)
+        if any(technique.all_pairs for technique, _ in tasks):
+            graph = shelf.graph(lambda: neighbour_graph(bench.space.basis, bench.threads, pool, compare_blocks, job))
+            pool.share(graph)
+        with progress("Fitting", len(tasks), "fit") as bar:
+            for name, at, outcome in pool.run(run_task, ((job, graph, *task) for task in tasks)):
+                done[name, at] = outcome
+                # What was skipped or failed may have lacked only memory, so it is tried again.
+                if name in storable and "status" not in outcome.record:
+                    shelf.put(name, at, outcome)
+                bar.update()
     return done
 
 
@@ -113,8 +121,8 @@ def sweep(
         flat = Map.of(first)
         points = flat.points(first.rows.basis[flat.shown], bench.labels[flat.shown])
     job = Job(bench, plan.folds, recipe, protocol, study.test_features, flat)
-    kept = [cohort.rows.tobytes() for cohort in (plan.cohort, study.test) if cohort]
-    shelf = Shelf.open(folder, job, study.source["cache_digest"], study.source.get("test_digest"), bench.classes, kept)
+    tested = study.test and (study.source["test_digest"], study.test.rows.tobytes())
+    shelf = Shelf.open(folder, job, (study.source["cache_digest"], plan.cohort.rows.tobytes()), (tested, bench.classes))
     outcomes = _run(job, techniques, [*range(len(plan.folds)), *[LEAKY] * leaky], shelf, scheduler)
     settings = study.classes.record() | {
         "recipe": asdict(recipe),

@@ -1,27 +1,23 @@
-"""The unit of a sweep, one technique on one fold, and the folder in which finished ones are kept."""
+"""The unit of a sweep: one technique on one fold."""
 
-import hashlib
-import json
-import shutil
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from twostage.arrays import Floats
 from twostage.balance.fitting import Bench, Skipped, draw, fit, fit_samples
+from twostage.balance.graph import Compared, Graph, compare
 from twostage.balance.maps import Map
 from twostage.balance.recipes import Recipe
 from twostage.balance.techniques import Technique
 from twostage.balance.threads import one_thread
 from twostage.evaluation.splits import Fold, Protocol, assign, shares_of
-from twostage.results import versions
-from twostage.resuming import save_work, saved_work
 
 LEAKY_SPLIT = "80/20"
 LEAKY = -1
 """Stands for a fold's position in the task that balances before it splits."""
+_BLOCK = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,15 +80,26 @@ def _leaky(job: Job, technique: Technique) -> Outcome:
     )
     training, held = data.keep(parts == 0), data.keep(parts == parts.max())
     model = fit_samples(bench, training, draw(bench, training, then, seed)[0], then, job.recipe, seed).model
-    scores = model.outputs(held.rows.dense()[:, None]).decision
+    blocks = (held.rows[start : start + _BLOCK].dense() for start in range(0, len(held.rows), _BLOCK))
+    scores = np.concatenate([model.outputs(block[:, None]).decision for block in blocks])
     return Outcome({}, {"leaky": scores, "labels": held.labels})
 
 
-def run_task(job: Job, technique: Technique, position: int) -> tuple[str, int, Outcome]:
+def compare_blocks(job: Job, first: range, second: range) -> Compared:
+    """Run one task of the search over all pairs."""
+    with one_thread():
+        return compare(job.bench.space.basis, first, second)
+
+
+def run_task(job: Job, graph: Graph | None, technique: Technique, position: int) -> tuple[str, int, Outcome]:
     """Return the outcome of a task, under its technique's name and its fold's position. It never raises."""
+    if graph:
+        job.bench.space.adopt(graph)
     try:
         with one_thread([technique]):
             outcome = _leaky(job, technique) if position == LEAKY else _honest(job, technique, position)
+        if graph and technique.all_pairs and position != LEAKY:
+            outcome.record["seconds"] += graph.seconds / len(job.folds)
     except Skipped as reason:
         outcome = Outcome({"status": "skipped", "notes": [str(reason)]}, {})
     except MemoryError as error:
@@ -100,33 +107,3 @@ def run_task(job: Job, technique: Technique, position: int) -> tuple[str, int, O
     except Exception as error:  # A sampler may be anyone's code, and the sweep goes on without it.
         outcome = Outcome({"status": "failed", "notes": [str(error).rstrip(".") or type(error).__name__]}, {})
     return technique.name, position, outcome
-
-
-@dataclass(frozen=True)
-class Shelf:
-    """Finished tasks on disk. Their folder is named by all that they depend on, so a stale one is never found."""
-
-    folder: Path
-
-    @classmethod
-    def open(cls, report: Path, job: Job, *inputs: object) -> "Shelf":
-        """Return the shelf for a job on the given inputs, and clear away those of other jobs."""
-        digest = hashlib.sha256(repr((inputs, job.recipe, job.protocol, versions())).encode())
-        for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-            digest.update(source.read_bytes())
-        for array in (job.bench.labels, *(rows for f in job.folds for rows in (f.training, *f.scored.values()))):
-            digest.update(array.tobytes() + b"|")
-        folder = report / ".fits" / digest.hexdigest()[:24]
-        for stale in set(folder.parent.glob("*")) - {folder}:
-            shutil.rmtree(stale, ignore_errors=True)
-        return cls(folder)
-
-    def _path(self, name: str, position: int) -> Path:
-        return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.{position}.npz"
-
-    def get(self, name: str, position: int) -> Outcome | None:
-        arrays = saved_work(self._path(name, position), "record")
-        return Outcome(json.loads(arrays.pop("record").item()), arrays) if arrays else None
-
-    def put(self, name: str, position: int, outcome: Outcome) -> None:
-        save_work(self._path(name, position), {"record": json.dumps(outcome.record).encode(), **outcome.arrays})

@@ -49,6 +49,8 @@ class Technique:
     single_views: bool = False
     copies: int = 0
     """How many dense copies of the training features the sampler holds at once."""
+    all_pairs: bool = False
+    """Whether the sampler needs every row's neighbours. A sweep then finds them first, on all of its workers."""
     cost: float = 1
     """Rough time relative to a plain fit. The longest start first."""
     in_study: bool = False
@@ -86,6 +88,7 @@ TECHNIQUES = (
         name="tomek",
         family=Family.UNDER,
         sampler=samplers.tomek,
+        all_pairs=True,
         cost=2,
         in_study=True,
         strength="Removes only common rows that sit against another class.",
@@ -132,6 +135,7 @@ TECHNIQUES = (
         name="ncr",
         family=Family.UNDER,
         sampler=samplers.ncr,
+        all_pairs=True,
         cost=1.5,
         in_study=True,
         strength="Clears common rows that their neighbours contradict.",
@@ -185,6 +189,7 @@ TECHNIQUES = (
         name="smote-tomek",
         family=Family.HYBRID,
         sampler=samplers.smote_tomek,
+        all_pairs=True,
         cost=4.5,
         in_study=True,
         strength="SMOTE, then drops both rows of each pair that straddles a border.",
@@ -194,6 +199,7 @@ TECHNIQUES = (
         name="smote-enn",
         family=Family.HYBRID,
         sampler=samplers.smote_enn,
+        all_pairs=True,
         cost=8,
         in_study=True,
         strength="SMOTE, then drops every row that its neighbours outvote.",

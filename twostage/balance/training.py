@@ -20,7 +20,7 @@ from twostage.evaluation.intervals import score
 from twostage.evaluation.predictions import Predictions
 from twostage.messages import log
 from twostage.model import Model
-from twostage.workers import run_tasks
+from twostage.workers import Pool
 
 
 class OutOfFold(NamedTuple):
@@ -36,14 +36,14 @@ def out_of_fold(study: Study, technique: Technique, recipe: Recipe, *, whole: bo
     bench, folds = study.bench, study.plan.folds
     sets = [fold.training for fold in folds] + [np.arange(len(bench.labels))] * whole
 
-    def fitted(_: None, at: int) -> tuple[int, Fit]:
+    def fitted(at: int) -> tuple[int, Fit]:
         # The whole is trained as long as a fold was, or its scores would be on another scale than the rule's.
         own = recipe if at < len(folds) else recipe.as_for(-(-len(sets[0]) // technique.members))
         return at, fit(bench, sets[at], technique, own, study.protocol.seed_of(at))
 
     with one_thread([technique]):
         try:
-            fits = dict(run_tasks(fitted, None, [(at,) for at in reversed(range(len(sets)))], bench.threads, None))
+            fits = dict(Pool(bench.threads).run(fitted, [(at,) for at in reversed(range(len(sets)))]))
         except (Skipped, ValueError, FloatingPointError) as error:
             raise TwostageError(f"{technique.name} cannot be trained here: {error}.") from error
         outputs = [fits[at].model.outputs(bench.view_features, f.scored["validation"]) for at, f in enumerate(folds)]

@@ -15,7 +15,7 @@ from twostage.embedding import file_hashes, readable
 from twostage.files import replacing
 from twostage.machine import cores
 from twostage.messages import progress
-from twostage.workers import run_tasks
+from twostage.workers import Pool
 
 _SHAPE = (SIZE, SIZE, 3)
 _BYTES = SIZE * SIZE * 3
@@ -38,7 +38,7 @@ class PixelFile:
         return pixels
 
 
-def _decoded(_: None, first: int, paths: list[str]) -> list[tuple[int, Picture | str]]:
+def _decoded(first: int, paths: list[str]) -> list[tuple[int, Picture | str]]:
     found: list[tuple[int, Picture | str]] = []
     for row, path in enumerate(paths, first):
         try:
@@ -54,7 +54,7 @@ def _write(paths: list[str], pixels: Path, index: Path) -> None:
         # A bounded run at a time, or decoded images would pile up in front of a slow disk.
         for start in range(0, len(paths), _AT_ONCE):
             tasks = [(first, paths[first : first + 8]) for first in range(start, min(start + _AT_ONCE, len(paths)), 8)]
-            for found in run_tasks(_decoded, None, tasks, cores(), None):
+            for found in Pool(cores()).run(_decoded, tasks):
                 for row, picture in found:
                     if isinstance(picture, str):
                         causes[row] = picture
