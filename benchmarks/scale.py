@@ -18,7 +18,8 @@ ALL_PAIRS = [name for name, technique in BY_NAME.items() if technique.all_pairs]
 COPY_SEARCH = """
 import sys, numpy
 from twostage.data.copies import find_copies
-list(find_copies(numpy.load(sys.argv[1])))
+thumbnails = numpy.load(sys.argv[1])
+find_copies(thumbnails, numpy.arange(len(thumbnails)) < int(sys.argv[2]), lambda *pairs: None)
 """
 SHAPES = {  # class counts, width, patients
     "isic2019": ((12875, 4522, 3323, 2624, 867, 628, 253, 239), 2048, 0),
@@ -77,7 +78,8 @@ def measure(name, work, all_pairs):
     entries = twostage.read_results(work / ("all" if all_pairs else "rest")).techniques
     if not SHAPES[name][2]:
         draw_thumbnails(work / "thumbnails.npy", sum(SHAPES[name][0]))
-        found["the copy search"] = timed(sys.executable, "-c", COPY_SEARCH, work / "thumbnails.npy")
+        for title, fresh in {"the copy search": 10**9, "the copy search, 1,000 new images": 1000}.items():
+            found[title] = timed(sys.executable, "-c", COPY_SEARCH, work / "thumbnails.npy", fresh)
     for title, step in found.items():
         print(
             name, title, f"{step.seconds:.1f} s", *re.findall(r".*(?:about|roughly) \d.*", step.output), file=sys.stderr

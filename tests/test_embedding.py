@@ -95,7 +95,7 @@ def test_split_folders_are_kept_as_the_split(images, embedded):
 
 def test_an_interrupted_run_keeps_its_work(images, embedded, decoded, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(embedding, "link", lambda roster: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(embedding, "link", lambda *given: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             twostage.embed(images)
     assert not Path("cache/pictures.h5").exists()

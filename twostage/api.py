@@ -284,16 +284,18 @@ def predict(
         protect_inputs(Path(output), [model, labels, *sources])
         if not overwrite:
             require_replaceable(Path(output))
+    earlier = None
     if len(sources) == 1 and hdf5.looks_like(sources[0]):
         cache = caches.read_cache(sources[0])
         loaded.embedder.require_same(cache.embedder, loaded.path, cache.path)
         dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column)
         roster, features = Roster.of(dataset, cache.roster.hashes, cache.roster.thumbnails), cache.view_features
+        earlier = cache.searched
     else:
         embedder = runnable(loaded.embedder, loaded.path)
         dataset = load_dataset(sources, labels=labels, id_column=id_column, label_column=label_column)
         dataset, roster, features, _ = embed_dataset(dataset, embedder, engine)
-    predicted = apply(loaded, dataset, roster, features, labels_given=bool(labels))
+    predicted = apply(loaded, dataset, roster, features, earlier, labels_given=bool(labels))
     if output:
         predicted.write(Path(output), format)
     return predicted

@@ -10,7 +10,7 @@ import numpy as np
 
 from twostage import hdf5
 from twostage.arrays import Array, Floats, Ints, Strings, strings
-from twostage.data.records import Dataset, LeftOut, Roster
+from twostage.data.records import Dataset, LeftOut, Roster, Searched
 from twostage.embedder import Embedder, read_roster, roster_arrays
 from twostage.errors import TwostageError
 
@@ -41,6 +41,10 @@ class Cache:
 
     def __repr__(self) -> str:
         return f"Cache({str(self.path)!r}: {len(self.dataset):,} images, {self.embedder})"
+
+    @property
+    def searched(self) -> Searched:
+        return Searched(self.roster.hashes, self.pictures)
 
     @property
     def features(self) -> Floats:

@@ -162,7 +162,7 @@ def store(
         before, now = table_arrays(old.dataset), table_arrays(dataset)
         if before.keys() == now.keys() and all(np.array_equal(before[name], now[name]) for name in now):
             return old
-    pictures, groups = link(roster)
+    pictures, groups = link(roster, old.searched if old else None)
     cache = Cache(
         path=output,
         embedder=embedder,

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from twostage.arrays import Floats, Strings, strings
-from twostage.data.groups import overlap
-from twostage.data.records import Dataset, Roster
+from twostage.data.records import Dataset, Roster, Searched
 from twostage.errors import TwostageError
 from twostage.files import write_text
 from twostage.messages import log
@@ -74,7 +73,9 @@ def require_replaceable(path: Path) -> None:
         raise TwostageError(f"{path} holds something other than predictions. Choose another -o, or add --overwrite.")
 
 
-def _scored(model: Model, predicted: Predicted, dataset: Dataset, roster: Roster) -> Predicted:
+def _scored(
+    model: Model, predicted: Predicted, dataset: Dataset, roster: Roster, earlier: Searched | None
+) -> Predicted:
     from twostage.evaluation.classes import aligned, merged
     from twostage.evaluation.cohorts import Cohort
     from twostage.evaluation.intervals import score
@@ -88,10 +89,11 @@ def _scored(model: Model, predicted: Predicted, dataset: Dataset, roster: Roster
         listed = ", ".join(f"{name} ({count:,})" for name, count in unknown.items())
         log.warning(f"The model lacks these classes, so their images are not scored: {listed}.")
     labelled = np.flatnonzero(dataset.labels >= 0)
-    rows = Predictions.of(Cohort.of(dataset, roster), labelled, predicted.decision[labelled]).known
+    cohort = Cohort.of(dataset, roster, earlier)
+    rows = Predictions.of(cohort, labelled, predicted.decision[labelled]).known
     seen = np.zeros(len(dataset), bool)
     for trained in filter(None, (model.trained_on, model.embedder.seen)):
-        seen |= overlap(roster, trained) != ""
+        seen |= cohort.shared_with(trained) != ""
     fresh = rows[~seen[rows.rows]]
     return replace(
         predicted,
@@ -101,12 +103,20 @@ def _scored(model: Model, predicted: Predicted, dataset: Dataset, roster: Roster
     )
 
 
-def apply(model: Model, dataset: Dataset, roster: Roster, view_features: Floats, *, labels_given: bool) -> Predicted:
+def apply(
+    model: Model,
+    dataset: Dataset,
+    roster: Roster,
+    view_features: Floats,
+    earlier: Searched | None,
+    *,
+    labels_given: bool,
+) -> Predicted:
     """Return the model's output for each row, scored if the rows have labels of its classes."""
     outputs = model.outputs(view_features)
     predicted = Predicted(dataset.ids, model.classes, outputs.probabilities, outputs.decision)
     try:
-        return _scored(model, predicted, dataset, roster) if dataset.classes else predicted
+        return _scored(model, predicted, dataset, roster, earlier) if dataset.classes else predicted
     except TwostageError as error:
         # Folder names and a cache's old labels need not be the model's classes, and prediction does not need them.
         if labels_given:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
@@ -6,7 +8,7 @@ from twostage.arrays import strings
 from twostage.data import copies
 from twostage.data.groups import link, overlap
 from twostage.data.images import read_image
-from twostage.data.records import Roster
+from twostage.data.records import Roster, Searched
 
 
 def roster(count, **given):
@@ -76,7 +78,8 @@ def test_flat_thumbnails_match_nothing(count):
     assert link(rows)[0].tolist() == list(range(count))
 
 
-def test_the_search_misses_no_pair_that_comparing_all_would_find(monkeypatch):
+@pytest.mark.parametrize("share", [1, 0.4])
+def test_the_search_misses_no_pair_that_comparing_all_would_find(monkeypatch, share):
     monkeypatch.setattr(copies, "MIN_DETAIL_CORRELATION", -2)
     monkeypatch.setattr(copies, "_BLOCK", 300)
     rng = np.random.default_rng(0)
@@ -84,13 +87,32 @@ def test_the_search_misses_no_pair_that_comparing_all_would_find(monkeypatch):
     grey = (
         (128 + 12 * rng.normal(size=(1500, 5)) @ waves + rng.normal(0, 2, (1500, 1024))).clip(0, 255).astype(np.uint8)
     )
-    found = np.zeros((1500, 1500), bool)
-    for left, right in copies.find_copies(grey.reshape(-1, 1, 32, 32)):
-        found[left, right] = found[right, left] = True
-    margin = np.triu(np.corrcoef(grey) - copies.MIN_CORRELATION, 1)
+    found, fresh = np.zeros((1500, 1500), bool), rng.random(1500) < share
+    copies.find_copies(grey.reshape(-1, 1, 32, 32), fresh, lambda *pairs: found.__setitem__(pairs, True))
+    found |= found.T
+    margin = np.triu(np.where(fresh | fresh[:, None], np.corrcoef(grey) - copies.MIN_CORRELATION, -1), 1)
     assert (margin > 1e-5).sum() > 1000
     assert found[margin > 1e-5].all()
     assert not found[margin < -1e-5].any()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_adding_and_removing_images_links_as_a_fresh_search_does(seed):
+    random = np.random.default_rng(seed)
+    # Random walks: an image is a copy of its nearest steps alone, so taking some away breaks the chain.
+    walks = random.normal(128, 10, (6, 1, 32, 32)) + random.normal(0, 2, (6, 10, 32, 32)).cumsum(axis=1)
+    everything = roster(60, hashes=map(str, range(60)), thumbnails=walks.astype(np.uint8).reshape(60, 1, 32, 32))
+    before, after = (everything.take(random.integers(60, size=random.integers(40, 200))) for _ in range(2))
+    expected = link(after)
+    assert expected[0].max() + 1 < len(set(after.hashes))
+    np.testing.assert_array_equal(link(after, Searched(before.hashes, link(before)[0])), expected)
+
+
+def test_images_that_were_searched_are_not_searched_again(drawn, lesion, monkeypatch):
+    rows = replace(drawn([lesion(0), lesion(1), lesion(0).resize((160, 120))]), hashes=strings("abc"))
+    earlier = Searched(rows.hashes, link(rows)[0])
+    monkeypatch.delattr(copies, "_Tree")
+    assert link(rows.take(np.array([2, 0, 1])), earlier)[0].tolist() == [0, 0, 1]
 
 
 def test_overlap_names_the_strongest_thing_shared():

@@ -4,12 +4,16 @@ Two thumbnails show one picture if they correlate and their fine detail does too
 retouched copy from another round lesion, and a dermoscope's black frame makes any two images correlate.
 """
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from twostage.arrays import Floats, Ints, Pixels
+from twostage.arrays import Floats, Ints, Mask, Pixels
+from twostage.machine import cores
 from twostage.messages import log
+from twostage.workers import Pool
 
 MIN_CORRELATION = 0.96
 MIN_DETAIL_CORRELATION = 0.7
@@ -25,20 +29,35 @@ _BLOCK = 4096
 _ROUNDING = 1e-4
 _ROWS_IN_A_SECOND = 30_000
 
+Report = Callable[[Ints, Ints], None]
 
-def find_copies(thumbnails: Pixels) -> Iterator[tuple[Ints, Ints]]:
-    """Yield, a block at a time, the pairs of rows whose whole images or whose centre squares are the same picture."""
-    if thumbnails.size and (seconds := (len(thumbnails) / _ROWS_IN_A_SECOND) ** 1.7) > 5:
+
+def find_copies(thumbnails: Pixels, fresh: Mask, report: Report) -> None:
+    """Report, a block at a time, the pairs of rows whose whole images or whose centre squares are the same picture.
+
+    Only pairs with a `fresh` row in them are looked for.
+    """
+    if len(thumbnails) < 2 or not thumbnails.size or not fresh.any():
+        return
+    pool, turn = Pool(cores()), threading.Lock()
+    share = 1 - (1 - fresh.mean()) ** 2
+    if (seconds := (len(thumbnails) / _ROWS_IN_A_SECOND) ** 1.7 * share / pool.threads) > 5:
         log.info(f"Looking for copies among {len(thumbnails):,} images, which takes roughly {seconds:.0f} s.")
-    for view in range(thumbnails.shape[1]):
-        grey = thumbnails[:, view]
-        for left, right in _candidates(grey):
+
+    def search(grey: Pixels, tree: _Tree, leaf: int) -> None:
+        for left, right in tree.candidates(leaf):
             # Few pairs share their detail, so that test goes first.
             same = _detail(grey[left]) @ _detail(grey[right]).T >= MIN_DETAIL_CORRELATION
+            same &= left[:, None] != right
             if (hit := same.any(axis=0)).any():
                 right = right[hit]
                 i, j = np.nonzero(same[:, hit] & (_unit(grey[left]) @ _unit(grey[right]).T >= MIN_CORRELATION))
-                yield left[i], right[j]
+                with turn:
+                    report(left[i], right[j])
+
+    with threadpool_limits(1, "blas"):
+        trees = pool.run(lambda grey: (grey, _Tree(grey, fresh)), zip(thumbnails.swapaxes(0, 1)))
+        list(pool.run(search, [(grey, tree, leaf) for grey, tree in trees for leaf in range(tree.fresh_leaves)]))
 
 
 def _detail(grey: Pixels) -> Floats:
@@ -90,25 +109,27 @@ def _leaves(points: Floats, rows: Ints) -> list[Ints]:
     return [leaf for half in halves for leaf in _leaves(points, half)]
 
 
-def _candidates(grey: Pixels) -> Iterator[tuple[Ints, Ints]]:
-    """Yield pairs of small sets of rows, such that every well-correlated pair lies across one of them."""
-    if len(grey) < 2:
-        return
-    rows, points = _sketch(grey)
-    if len(rows) < 2:
-        return
-    bound = MIN_CORRELATION - _ROUNDING
-    leaves = _leaves(points, np.arange(len(rows)))
-    lows = np.array([points[leaf].min(axis=0) for leaf in leaves])
-    highs = np.array([points[leaf].max(axis=0) for leaf in leaves])
-    for at, leaf in enumerate(leaves):
-        gaps = np.maximum(np.maximum(lows[at:] - highs[at], lows[at] - highs[at:]), 0)
-        near = np.concatenate([leaves[at + i] for i in np.flatnonzero((gaps**2).sum(axis=1) <= 2 - 2 * bound)])
-        own = points[leaf]
+class _Tree:
+    """The leaves of a k-d tree over the fresh rows' sketches, and then those of one over the others."""
+
+    def __init__(self, grey: Pixels, fresh: Mask) -> None:
+        self._rows, self._points = _sketch(grey)
+        sides = (np.flatnonzero(side[self._rows]) for side in (fresh, ~fresh))
+        new, old = (_leaves(self._points, side) if len(side) else [] for side in sides)
+        self.fresh_leaves, self._leaves = len(new), new + old
+        self._lows = np.array([self._points[leaf].min(axis=0) for leaf in self._leaves])
+        self._highs = np.array([self._points[leaf].max(axis=0) for leaf in self._leaves])
+
+    def candidates(self, at: int) -> Iterator[tuple[Ints, Ints]]:
+        """Yield pairs of small sets of rows, which hold every well-correlated pair of a leaf with it or a later one."""
+        leaf, lows, highs, bound = self._leaves[at], self._lows[at:], self._highs[at:], MIN_CORRELATION - _ROUNDING
+        gaps = np.maximum(np.maximum(lows - highs[0], lows[0] - highs), 0)
+        near = np.concatenate([self._leaves[at + i] for i in np.flatnonzero((gaps**2).sum(axis=1) <= 2 - 2 * bound)])
+        own = self._points[leaf]
         for start in range(0, len(near), _BLOCK):
             others = near[start : start + _BLOCK]
-            scores = own @ points[others].T
+            scores = own @ self._points[others].T
             if start == 0:
                 np.fill_diagonal(scores, 0)
             if (hit := scores.max(axis=0) >= bound).any():
-                yield rows[leaf[scores[:, hit].max(axis=1) >= bound]], rows[others[hit]]
+                yield self._rows[leaf[scores[:, hit].max(axis=1) >= bound]], self._rows[others[hit]]

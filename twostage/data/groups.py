@@ -1,21 +1,26 @@
 """Which images must stay on one side of a split, and which are shared by two sets."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
-from twostage.arrays import Ints, Pixels, Strings
+from twostage.arrays import Ints, Mask, Pixels, Strings
 from twostage.data.copies import find_copies
 from twostage.data.names import group_key, image_key
-from twostage.data.records import Roster
+from twostage.data.records import Roster, Searched
 
 
-def link(roster: Roster) -> tuple[Ints, Ints]:
+def link(roster: Roster, earlier: Searched | None = None) -> tuple[Ints, Ints]:
     """Return each row's picture and group, numbered in order of first appearance.
 
     Copies share a picture. Rows joined by any chain of pictures, patients, lesions and links share a group.
+    Images that were searched `earlier` are not compared with each other again.
     """
-    pictures = _pictures(roster.hashes, roster.thumbnails)
+    known = _carried_over(roster.hashes, *earlier) if earlier else np.full(len(roster.ids), -1)
+    pictures, rows = _pictures(roster.hashes, roster.thumbnails, known < 0), np.flatnonzero(known >= 0)
+    _, first, which = np.unique(known[rows], return_index=True, return_inverse=True)
+    _join(pictures, rows, rows[first[which]])
     groups = pictures.copy()
     for values in (roster.patients, roster.lesions, roster.links):
         _join(groups, np.arange(len(groups)), _firsts(_keys(values, group_key)))
@@ -29,6 +34,8 @@ def overlap(roster: Roster, other: Roster) -> Strings:
     pictures = _pictures(
         np.concatenate([roster.hashes, other.hashes]),
         np.concatenate([roster.thumbnails[:, :views], other.thumbnails[:, :views]]),
+        # Every pair across the two sets has a row in the smaller.
+        np.repeat([count <= len(other.ids), count > len(other.ids)], [count, len(other.ids)]),
     )
     shared = np.full(count, "", dtype=object)
     shared[np.isin(pictures[:count], pictures[count:])] = "picture"
@@ -53,11 +60,18 @@ def _firsts(keys: Iterable[str]) -> Ints:
     return np.fromiter((first.setdefault(key, row) if key else row for row, key in enumerate(keys)), np.int64)
 
 
-def _pictures(hashes: Strings, thumbnails: Pixels) -> Ints:
-    """Return for each row the first row that shows its picture."""
+def _carried_over(hashes: Strings, old_hashes: Strings, old_pictures: Ints) -> Ints:
+    """Return each row's old picture, or -1 where it is new or its picture has lost what may have held it together."""
+    present = set(hashes)
+    broken = np.isin(old_pictures, old_pictures[[digest not in present for digest in old_hashes]])
+    whole = dict(zip(old_hashes[~broken], old_pictures[~broken].tolist(), strict=True))
+    return np.array([whole.get(digest, -1) for digest in hashes], np.int64)
+
+
+def _pictures(hashes: Strings, thumbnails: Pixels, fresh: Mask) -> Ints:
+    """Return for each row the first row with its bytes or, by way of fresh rows, with its picture."""
     roots = _firsts(hashes)
-    for left, right in find_copies(thumbnails):
-        _join(roots, left, right)
+    find_copies(thumbnails, fresh, partial(_join, roots))
     return roots
 
 

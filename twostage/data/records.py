@@ -21,6 +21,13 @@ PART_NAMES = {
 """The usual lower-case spellings of a split's parts."""
 
 
+class Searched(NamedTuple):
+    """What an earlier search for copies found."""
+
+    hashes: Strings
+    pictures: Ints
+
+
 class LeftOut(NamedTuple):
     """A file or table row that is not used. Items left out for one cause share the same `reason`."""
 

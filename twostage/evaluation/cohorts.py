@@ -10,7 +10,7 @@ import numpy as np
 from twostage.arrays import Array, Ints, Mask, Strings, strings
 from twostage.cache import Cache
 from twostage.data.groups import link, overlap
-from twostage.data.records import Dataset, LeftOut, Roster
+from twostage.data.records import Dataset, LeftOut, Roster, Searched
 from twostage.errors import TwostageError
 from twostage.evaluation.classes import Merges, merged, renumbered
 
@@ -30,8 +30,8 @@ class Cohort:
     """Positions in the cache that the cohort came from."""
 
     @classmethod
-    def of(cls, dataset: Dataset, roster: Roster) -> Self:
-        return cls(dataset, roster, *link(roster), np.arange(len(dataset)))
+    def of(cls, dataset: Dataset, roster: Roster, earlier: Searched | None = None) -> Self:
+        return cls(dataset, roster, *link(roster, earlier), np.arange(len(dataset)))
 
     @classmethod
     def of_cache(cls, cache: Cache) -> Self:
@@ -71,6 +71,7 @@ class Cohort:
     def shared_with(self, other: Roster) -> Strings:
         """Return what each row shares with another set, directly or through its group; blank if nothing."""
         shared = overlap(self.roster, other)
+        shared[np.isin(self.pictures, self.pictures[shared == "picture"])] = "picture"
         shared[self.whole_groups(shared != "") & (shared == "")] = "group"
         return shared
 
