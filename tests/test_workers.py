@@ -37,7 +37,7 @@ def cluster(tmp_path):
 @pytest.mark.parametrize("during", ["the neighbour search", "the fits"])
 def test_a_cluster_gives_the_local_results_even_when_a_worker_dies(cluster, during, blobs, cache_of, monkeypatch):
     address, workers = cluster
-    monkeypatch.setattr(graph, "_SMALLEST_BLOCK", 40)
+    monkeypatch.setattr(graph, "_BLOCK", 40)
     cache = cache_of(*blobs((400, 80, 40), width=64))
     twostage.balance_all(cache, output="local")
 

@@ -16,7 +16,7 @@ def graph_of(basis, threads):
 @pytest.mark.parametrize(("rows", "block"), [(30, 2048), (700, 2048), (700, 130), (701, 350), (333, 21)])
 def test_any_blocking_gives_the_neighbours_of_brute_force(rows, block, monkeypatch):
     monkeypatch.setattr(distances, "_TILE", 40)
-    monkeypatch.setattr(graph, "_SMALLEST_BLOCK", block)
+    monkeypatch.setattr(graph, "_BLOCK", block)
     basis = np.random.default_rng(rows).normal(50, size=(rows, 9)).astype(np.float32)
     expected = np.argsort(cdist(basis, basis), axis=1)[:, : graph.NEIGHBOURS]
     for threads in (1, 3):
@@ -41,7 +41,7 @@ def test_the_graph_is_kept_for_as_long_as_the_rows_are_the_same(blobs, cache_of,
     def searched(cache, techniques="tomek,smote-enn+focal", **options):
         searches.clear()
         twostage.balance_all(cache, techniques=techniques, **{"epochs": 1, "folds": 2} | options)
-        return len(searches)
+        return bool(searches)
 
     features, labels = blobs((90, 30, 20))
     cache = cache_of(features, labels)

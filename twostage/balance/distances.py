@@ -45,6 +45,8 @@ class _Tile(NamedTuple):
     parts: Parts
     """References into the support."""
     norms: Floats
+    plain: bool
+    """Whether the rows are the support itself, in its order."""
 
 
 @kernel
@@ -79,6 +81,11 @@ def _scan(products: Floats, rows: _Tile, columns: _Tile, sign: float, found: Nea
         width = min(_COLUMNS, len(columns.positions) - start)
         one, other, share = columns.parts[0][start:], columns.parts[1][start:], columns.parts[2][start:]
         for i in range(len(products)):
+            if columns.plain:
+                run = products[i, start:]
+                for j in range(width):
+                    block[i, j] = run[j] * np.float32(-2)
+                continue
             for j in range(width):
                 near = products[i, np.uint64(one[j])]
                 block[i, j] = (near + share[j] * (products[i, np.uint64(other[j])] - near)) * np.float32(-2)
@@ -142,7 +149,8 @@ def _tiles(rows: Rows, positions: Ints, origin: Floats) -> Iterator[_Tile]:
         centred = np.vstack([rows.basis[support] - origin, np.zeros_like(origin)])
         zero = Rows.of(centred, np.array([len(support)]))
         norms = _exact(centred, parts, zero.parts, np.zeros((size, 1), np.int64))[:, 0].astype(np.float32)
-        yield _Tile(positions[:size], support, parts, norms)
+        plain = np.array_equal(run.left, support) and np.array_equal(run.right, support)
+        yield _Tile(positions[:size], support, parts, norms, plain)
         positions = positions[size:]
 
 

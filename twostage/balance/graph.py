@@ -1,5 +1,6 @@
 """Every row's nearest rows: the one search over all pairs, cut into tasks for threads or for a cluster."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ from twostage.messages import log, progress
 from twostage.workers import Pool
 
 NEIGHBOURS = 24
-_BLOCKS = 16
-"""Each pair of blocks is a task. More would serve more cores, but send more candidates back."""
-_SMALLEST_BLOCK = 2048
+_BLOCK, _MOST_BLOCKS = 16_384, 16
+"""Each pair of blocks is a task. More would serve more cores, but each gathers its candidates from nothing."""
+_TIMED_ROWS = 1024
 _ORDERED_AT_ONCE = 2048
 _LONG_SECONDS = 10
 
@@ -45,7 +46,7 @@ def compare(basis: Floats, first: range, second: range) -> Compared:
 
 
 def _expected_seconds(basis: Floats, threads: int) -> float:
-    sample = basis[: _SMALLEST_BLOCK // 2]
+    sample = basis[: _TIMED_ROWS]
     other, started = sample.copy(), time.perf_counter()
     sample @ other.T
     return (time.perf_counter() - started) * (len(basis) / len(sample)) ** 2 / 2 / threads
@@ -53,7 +54,7 @@ def _expected_seconds(basis: Floats, threads: int) -> float:
 
 def neighbour_graph(basis: Floats, threads: int, pool: Pool, work: Callable[..., Compared], source: Any) -> Graph:
     """Return the graph of `basis`. The pool runs work(source, first, second), which is `compare` on that basis."""
-    size = max(_SMALLEST_BLOCK, -(-len(basis) // _BLOCKS))
+    size = math.ceil(len(basis) / min(max(2, math.ceil(len(basis) / _BLOCK)), _MOST_BLOCKS))
     blocks = [range(start, min(start + size, len(basis))) for start in range(0, len(basis), size)]
     pairs = [(source, blocks[at - gap], blocks[at]) for gap in range(len(blocks)) for at in range(gap, len(blocks))]
     expected = _expected_seconds(basis, min(pool.threads, len(pairs)))
