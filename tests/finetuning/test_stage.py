@@ -59,9 +59,10 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(lesions, unbroken, monkey
     assert "resuming after epoch 1 of 2" in capsys.readouterr().err
     # Every weight, moment and seed, and the next batch, are the same to the bit.
     np.testing.assert_equal(*states)
-    # The end can only be near: TensorFlow's threaded sums round differently even between two unbroken runs.
-    losses = (results["augmented-focal"]["history"]["loss"] for results in (resumed, unbroken))
-    assert next(losses) == pytest.approx(next(losses), rel=0.03)
+    np.testing.assert_equal(
+        *(read_model(r.folder / "augmented-focal.model").embedder.tuned for r in (resumed, unbroken))
+    )
+    assert len({(results.folder / "predictions.csv").read_bytes() for results in (resumed, unbroken)}) == 1
 
 
 def test_the_model_predicts_exports_and_embeds_and_its_images_are_never_scored(lesions, unbroken, model):

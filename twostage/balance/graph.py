@@ -46,7 +46,7 @@ def compare(basis: Floats, first: range, second: range) -> Compared:
 
 
 def _expected_seconds(basis: Floats, threads: int) -> float:
-    sample = basis[: _TIMED_ROWS]
+    sample = basis[:_TIMED_ROWS]
     other, started = sample.copy(), time.perf_counter()
     sample @ other.T
     return (time.perf_counter() - started) * (len(basis) / len(sample)) ** 2 / 2 / threads

@@ -15,6 +15,7 @@ from twostage.balance.losses import Loss
 from twostage.data.images import views
 from twostage.embedder import Embedder
 from twostage.finetuning.augmentation import Augment
+from twostage.finetuning.normalisation import fuse_normalisation
 from twostage.finetuning.pixels import PixelFile
 from twostage.finetuning.schedules import Schedule
 from twostage.model import Layer
@@ -48,6 +49,10 @@ class Learner:
 
     def __init__(self, embedder: Embedder, loss: Loss, schedule: Schedule, steps: int, seed: int) -> None:
         self.backbone = build_network(embedder, policy(), "float32")
+        # XLA's convolutions are slower than TensorFlow's own on a CPU.
+        xla = bool(gpu()) or keras.backend.backend() == "jax"
+        if not xla and policy() == "float32":
+            fuse_normalisation(self.backbone)
         inputs = [keras.Input((SIZE, SIZE, 3), dtype="uint8"), keras.Input((5,)), keras.Input((4, 3))]
         start = keras.initializers.GlorotUniform(seed)
         self._head = keras.layers.Dense(len(loss.weights), kernel_initializer=start, dtype="float32")
@@ -65,8 +70,6 @@ class Learner:
         self.optimizer = keras.optimizers.Adam(rate, weight_decay=schedule.weight_decay or None)
         self.optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
         scaled = keras.optimizers.LossScaleOptimizer(self.optimizer) if policy() == "mixed_float16" else self.optimizer
-        # XLA's convolutions are slower than TensorFlow's own on a CPU.
-        xla = bool(gpu()) or keras.backend.backend() == "jax"
         metrics = [keras.metrics.SparseCategoricalAccuracy("accuracy")]
         self.network.compile(scaled, keras_loss(loss), metrics=metrics, jit_compile=xla, auto_scale_loss=False)
         scaled.build(self.network.trainable_variables)

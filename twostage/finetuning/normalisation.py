@@ -1,0 +1,30 @@
+"""Batch normalisation in one operation, for TensorFlow without XLA.
+
+Keras spells it out in a dozen. That is slower, and their three gradients are summed in whichever order the threads
+finish, so that no two runs round alike.
+"""
+
+from functools import partial
+from typing import Any
+
+from twostage.backbones.layers import keras
+
+
+def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+    import tensorflow as tf
+
+    if not training:
+        return type(layer).call(layer, inputs, training)
+    outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(inputs, layer.gamma, layer.beta, epsilon=layer.epsilon)
+    # TensorFlow's variance has Bessel's correction, and Keras's has not.
+    variance *= 1 - inputs.shape[-1] / tf.cast(tf.size(inputs), tf.float32)
+    for moving, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
+        moving.assign(moving * layer.momentum + value * (1 - layer.momentum))
+    return outputs
+
+
+def fuse_normalisation(network: Any) -> None:
+    """Make a float32 network's batch normalisation train through TensorFlow's own operation."""
+    for layer in network.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.call = partial(_call, layer)
