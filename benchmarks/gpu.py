@@ -1,6 +1,7 @@
 """On a GPU: agreement with the reference features, `embed` against timm, and fine-tuning against a stock Keras `fit`.
 
 The peer needs torch and timm. Set KERAS_BACKEND=jax to run under JAX.
+To try the script itself on a CPU, add --files 160 --dataset isic2016-test --epochs 2.
 """
 
 import re
@@ -15,15 +16,16 @@ from measuring import TWOSTAGE, arguments, datasets, distinct_jpegs, table, time
 import twostage
 
 STOCK_FIT = """
-import time, keras, numpy as np
+import sys, time, keras, numpy as np
 model = keras.Sequential([keras.applications.ResNet50(weights=None, include_top=False, pooling="avg",
     input_shape=(224, 224, 3)), keras.layers.Dropout(0.3), keras.layers.Dense(8, "softmax")])
 model.compile(keras.optimizers.Adam(1e-4), "sparse_categorical_crossentropy", metrics=["accuracy"])
-x, y = np.random.default_rng(0).random((4800, 224, 224, 3), "float32"), np.arange(4800) % 8
-model.fit(x[:320], y[:320], batch_size=32, verbose=0)
+count = int(sys.argv[1])
+x, y = np.random.default_rng(0).random((count, 224, 224, 3), "float32"), np.arange(count) % 8
+model.fit(x[:64], y[:64], batch_size=32, verbose=0)
 started = time.perf_counter()
 model.fit(x, y, batch_size=32, epochs=2, verbose=0)
-print("rate", 9600 / (time.perf_counter() - started))
+print("rate", 2 * count / (time.perf_counter() - started))
 """
 
 
@@ -43,7 +45,7 @@ def agreement(options):
 
 def embedding(options):
     """The steady rate is the extra files over the extra time, between a small and a large folder."""
-    sizes = 2500, 25_000
+    sizes = options.files // 10, options.files
     folders = [distinct_jpegs(options.shared, options.work / f"jpegs-{size}", size) for size in sizes]
     cache = options.work / "gpu.h5"
     for backbone in options.backbones:
@@ -63,11 +65,11 @@ def embedding(options):
 
 
 def finetuning(options):
-    stock = float(re.search(r"rate (\S+)", timed(sys.executable, "-c", STOCK_FIT).output)[1])
+    stock = float(re.search(r"rate (\S+)", timed(sys.executable, "-c", STOCK_FIT, options.files // 160 * 32).output)[1])
     folder = options.work / "gpu-finetune"
     shutil.rmtree(folder, ignore_errors=True)
     started = time.perf_counter()
-    results = twostage.finetune(**datasets(options.shared)["ham224"], epochs=8, output=folder)
+    results = twostage.finetune(**datasets(options.shared)[options.dataset], epochs=options.epochs, output=folder)
     entry = results["balanced"]
     rate = sum(entry["counts_after"].values()) / np.median(entry["history"]["seconds"][1:])
     yield (
@@ -80,8 +82,8 @@ def finetuning(options):
 
 
 PARTS = {
-    "embed": (["backbone", "images/s", "timm images/s", "ratio", "25,000 files, s", "timm, s"], embedding),
-    "finetune": (["device", "images/s", "stock `fit` images/s", "ratio", "8 epochs in all, s"], finetuning),
+    "embed": (["backbone", "images/s", "timm images/s", "ratio", "all files, s", "timm, s"], embedding),
+    "finetune": (["device", "images/s", "stock `fit` images/s", "ratio", "all epochs, s"], finetuning),
     "agreement": (["backbone", "least cosine to the reference"], agreement),
 }
 
@@ -89,6 +91,10 @@ if __name__ == "__main__":
     parser = arguments(__doc__, PARTS)
     parser.add_argument("--torch-python", type=Path, default=sys.executable)
     parser.add_argument("--backbones", nargs="+", default=["mobilenetv2", "resnet50"])
+    parser.add_argument("--files", type=int, default=25_000)
+    parser.add_argument("--dataset", default="ham224")
+    parser.add_argument("--epochs", type=int, default=8)
     options = parser.parse_args()
-    for part in options.only:
+    # The parts run in this order, since the later ones take the card for this very process.
+    for part in sorted(options.only, key=list(PARTS).index):
         table(part, PARTS[part][0], PARTS[part][1](options))

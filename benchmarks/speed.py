@@ -188,6 +188,8 @@ def small_commands(options):
         "predict one full-size image": ["predict", model, image],
     }.items():
         yield against(what, best(*TWOSTAGE, *words), "importing click, numpy and h5py", bare)
+    demo = fresh(options, "demo")
+    yield "demo", f"{demo.seconds:.2f}", f"{demo.gigabytes:.2f}", "", "", ""
 
 
 PARTS = {

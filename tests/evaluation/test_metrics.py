@@ -90,10 +90,10 @@ def verdict_on(random, skills, counts=(240, 60)):
 
 def test_among_equal_techniques_a_win_is_claimed_in_at_most_one_run_in_twenty():
     random = np.random.default_rng(0)
-    verdicts = [verdict_on(random, [1.0] * 20) for _ in range(300)]
+    verdicts = [verdict_on(random, [1.0] * 20) for _ in range(1000)]
     wins, losers = np.mean([(any(v.beats.values()), len(v.tied) < 19) for v in verdicts], axis=0)
     print(f"wins claimed in {wins:.1%} of runs, and a loser in {losers:.1%}")
-    assert wins <= 0.05 and losers <= 0.08
+    assert wins <= 0.05 and losers <= 0.065
 
 
 def test_a_real_gain_is_found():
