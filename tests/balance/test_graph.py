@@ -30,6 +30,7 @@ def test_fewer_rows_than_neighbours_are_padded():
 
 def test_a_long_search_says_beforehand_how_long(monkeypatch, capsys):
     monkeypatch.setattr(graph, "_LONG_SECONDS", 0)
+    monkeypatch.setattr(graph, "_BLOCK", 10)
     graph_of(np.eye(30, dtype=np.float32), 1)
     assert capsys.readouterr().err.startswith("Comparing all pairs of 30 rows, once for all folds: about 0.0 minutes")
 

@@ -25,3 +25,10 @@ def test_searches_over_many_tiles_equal_brute_force(seed, sign, monkeypatch):
     expected = cdist(exact, exact)
     np.testing.assert_array_equal(positions, np.argsort(sign * expected, axis=1)[:, :5])
     np.testing.assert_allclose(found, np.take_along_axis(expected, positions, 1), atol=1e-8)
+
+
+def test_a_long_search_among_interpolated_rows_says_beforehand_how_long(monkeypatch, capsys):
+    monkeypatch.setattr(distances, "_PAIRS_A_SECOND", 2)
+    rows = Rows(np.eye(11, dtype=np.float32), np.arange(10), np.arange(1, 11), np.full(10, 0.5, np.float32))
+    Space(rows.basis).nearest(rows, rows, 2)
+    assert "Finding neighbours of 10 rows for one fit, which takes roughly 50 s." in capsys.readouterr().err

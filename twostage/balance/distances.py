@@ -4,6 +4,7 @@ Distances come from float32 products of real rows alone: those of interpolated r
 A few candidates more than asked for are then ordered in float64, so the blocking never changes an answer.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ SPARE = 4
 _TILE = 1024
 _MIXED_TILE = 4096
 _COLUMNS = 128
+_PRODUCTS_A_SECOND, _PAIRS_A_SECOND = 1e11, 6e9
 _STRIP = 4
 """Several tiles in one product spread the cost of centring and packing the other side."""
 
@@ -152,6 +154,12 @@ def _tiles(rows: Rows, positions: Ints, origin: Floats) -> Iterator[_Tile]:
         plain = np.array_equal(run.left, support) and np.array_equal(run.right, support)
         yield _Tile(positions[:size], support, parts, norms, plain)
         positions = positions[size:]
+
+
+def rough_seconds(query: Rows, reference: Rows) -> float:
+    """Return about how long one core takes to search: products of the real rows involved, then a look at each pair."""
+    real = math.prod(np.count_nonzero(np.bincount(np.r_[rows.left, rows.right])) for rows in (query, reference))
+    return real * query.basis.shape[1] / _PRODUCTS_A_SECOND + len(query) * len(reference) / _PAIRS_A_SECOND
 
 
 def search(query: Rows, asking: Ints, reference: Rows, among: Ints, found: Nearest, sign: float = 1.0) -> None:

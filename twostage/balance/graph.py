@@ -2,6 +2,7 @@
 
 import math
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ NEIGHBOURS = 24
 _BLOCK, _MOST_BLOCKS = 16_384, 16
 """Each pair of blocks is a task. More would serve more cores, but each gathers its candidates from nothing."""
 _TIMED_ROWS = 1024
+_WITH_SCANNING = 1.15
 _ORDERED_AT_ONCE = 2048
 _LONG_SECONDS = 10
 
@@ -46,10 +48,12 @@ def compare(basis: Floats, first: range, second: range) -> Compared:
 
 
 def _expected_seconds(basis: Floats, threads: int) -> float:
-    sample = basis[:_TIMED_ROWS]
-    other, started = sample.copy(), time.perf_counter()
-    sample @ other.T
-    return (time.perf_counter() - started) * (len(basis) / len(sample)) ** 2 / 2 / threads
+    if len(basis) <= _BLOCK:
+        return 0.0
+    one, other = basis[:_TIMED_ROWS], basis[:_TIMED_ROWS].copy()
+    # The first product also pays for BLAS's buffers.
+    fastest = min(timeit.repeat(lambda: one @ other.T, repeat=3, number=1))
+    return fastest * _WITH_SCANNING * (len(basis) / len(one)) ** 2 / 2 / threads
 
 
 def neighbour_graph(basis: Floats, threads: int, pool: Pool, work: Callable[..., Compared], source: Any) -> Graph:

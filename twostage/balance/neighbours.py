@@ -12,9 +12,11 @@ from twostage.balance import distances
 from twostage.balance.graph import NEIGHBOURS, Graph, compare, neighbour_graph
 from twostage.balance.rows import Rows
 from twostage.memo import Memo
+from twostage.messages import log
 from twostage.workers import Pool
 
 _LARGE_SHARE = 1 / 8
+_LONG_SECONDS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +56,11 @@ class Space:
             unanswered = asking[known[asking, -1] < 0]
             known[unanswered] = -1
         mixed, mixed_among = np.flatnonzero(~query.real), np.flatnonzero(~reference.real)
-        for rows, others in ((mixed, mixed_among), (mixed, among), (unanswered, among), (asking, mixed_among)):
+        searches = (mixed, mixed_among), (mixed, among), (unanswered, among), (asking, mixed_among)
+        seconds = sum(distances.rough_seconds(query[rows], reference[others]) for rows, others in searches)
+        if seconds > _LONG_SECONDS:
+            log.info(f"Finding neighbours of {len(query):,} rows for one fit, which takes roughly {seconds:.0f} s.")
+        for rows, others in searches:
             distances.search(query, rows, reference, others, found, sign)
         return distances.ordered(query, reference, np.hstack([known, found.positions]), count, sign)
 

@@ -27,7 +27,7 @@ _AXES = 31
 _LEAF = 256
 _BLOCK = 4096
 _ROUNDING = 1e-4
-_ROWS_IN_A_SECOND = 30_000
+_ROWS_IN_A_SECOND = 25_000
 
 Report = Callable[[Ints, Ints], None]
 
