@@ -173,7 +173,7 @@ def fit_samples(
 
 
 @cache
-def _compile_kernels(searching: bool) -> None:
+def compile_kernels(searching: bool) -> None:
     """Compile the kernels, or load them from disk, so that the wait counts in no technique's time."""
     rows, labels = Rows.of(np.eye(2, dtype=np.float32)), np.arange(2)
     recipe = recipe_named("paper", epochs=1)
@@ -185,7 +185,7 @@ def _compile_kernels(searching: bool) -> None:
 
 def fit(bench: Bench, rows: Ints, technique: Technique, recipe: Recipe, seed: int, watch: Ints | None = None) -> Fit:
     """Fit a technique on the given rows alone. The rows in `watch` only draw the validation curves."""
-    _compile_kernels(bool(technique.sampler))
+    compile_kernels(bool(technique.sampler))
     started = time.perf_counter()
     data = bench.sample(rows)
     samples, notes = draw(bench, data, technique, seed)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twostage.arrays import Floats
-from twostage.balance.fitting import Bench, Skipped, draw, fit, fit_samples
+from twostage.balance.fitting import Bench, Skipped, compile_kernels, draw, fit, fit_samples
 from twostage.balance.graph import Compared, Graph, compare
 from twostage.balance.maps import Map
 from twostage.balance.recipes import Recipe
@@ -88,6 +88,7 @@ def _leaky(job: Job, technique: Technique) -> Outcome:
 def compare_blocks(job: Job, first: range, second: range) -> Compared:
     """Run one task of the search over all pairs."""
     with one_thread():
+        compile_kernels(True)
         return compare(job.bench.space.basis, first, second)
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from twostage.arrays import Floats, strings
 from twostage.data.records import Dataset
@@ -16,6 +15,7 @@ from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import Plan, Protocol, column_of
 from twostage.evaluation.verdicts import judge
 from twostage.results import METRIC_TITLES, PARTS, Results, versions
+from twostage.workers import Pool
 
 _MOST_SUBGROUPS = 20
 _FEW_GROUPS = 10
@@ -147,7 +147,7 @@ def compare(
 
     for part in (part for part in PARTS if part in scored[0].parts):
         weights = resample(scored[0].parts[part].known, protocol["seed"])
-        Parallel(threads, backend="threading")(delayed(score_part)(entry, part, weights) for entry in scored)
+        list(Pool(threads).run(score_part, [(entry, part, weights) for entry in scored]))
     for entry in scored:
         if leaky := entry.parts.pop("leaky", None):
             entry.record["leaky"] = score(leaky, classes, positive, resamples=0)
