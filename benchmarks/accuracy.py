@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import twostage
-from twostage.cache import read_cache
+from twostage.formats.cache import read_cache
 
 NAMES = ("isic2016", "ham224")
 LAST = {"mobilenetv2": slice(-1280, None), "resnet50": slice(-2048, None), "dinov2-small": slice(-768, -384)}

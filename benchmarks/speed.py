@@ -17,9 +17,9 @@ from measuring import TWOSTAGE, arguments, datasets, distinct_jpegs, table, time
 from threadpoolctl import threadpool_limits
 
 import twostage
+from twostage._runtime.machine import cores
 from twostage.backbones.backbone import embedder_named
 from twostage.backbones.litert import LiteRT
-from twostage.machine import cores
 
 OPERATIONS = {"mobilenetv2": 0.60e9, "resnet50": 8.18e9}  # for one image: twice the multiply-adds
 SAMPLE = {"mobilenetv2": 500, "resnet50": 50}
@@ -149,7 +149,7 @@ def training(options):
 
 
 def head_step(options):
-    from twostage.cache import read_cache
+    from twostage.formats.cache import read_cache
 
     cache = read_cache(ham224(options))
     for recipe, batch, epochs in (("paper", 32, 40), ("tuned", 128, 40)):

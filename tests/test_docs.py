@@ -8,7 +8,7 @@ from pathlib import Path
 
 import twostage
 from twostage.backbones.presets import PRESETS
-from twostage.balance.techniques import TECHNIQUES
+from twostage.sampling.techniques import TECHNIQUES
 
 DOCS = Path(__file__).parents[1] / "docs"
 

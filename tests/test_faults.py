@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import twostage
-from twostage.cache import read_cache
+from twostage.formats.cache import read_cache
 
 KILLS = int(os.environ.get("TWOSTAGE_KILLS", 2))
 

@@ -16,11 +16,11 @@ from twostage.api import (
     train,
 )
 from twostage.errors import TwostageError
-from twostage.results import Results, read_results
+from twostage.formats.results import Results, read_results
 from twostage.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from twostage.balance.estimator import Head
+    from twostage.experiment.estimator import Head
 
 __all__ = [
     "Head",
@@ -45,7 +45,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import scikit-learn, which takes most of a second, only for those who ask for the estimator."""
     if name == "Head":
-        from twostage.balance.estimator import Head
+        from twostage.experiment.estimator import Head
 
         return Head
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

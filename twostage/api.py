@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from twostage import cache as caches
-from twostage import hdf5
-from twostage import model as models
+from twostage._runtime.files import StrPath, locked, protect_inputs
+from twostage._runtime.messages import log
 from twostage.errors import TwostageError
-from twostage.files import StrPath, locked, protect_inputs
-from twostage.messages import log
+from twostage.formats import cache as caches
+from twostage.formats import hdf5
+from twostage.formats import model as models
 
 if TYPE_CHECKING:
     from twostage.evaluation.classes import Merges
-    from twostage.inference import Predicted
-    from twostage.results import Results
+    from twostage.formats.results import Results
+    from twostage.inference.predict import Predicted
 
 Sources = StrPath | Sequence[StrPath]
 
@@ -39,7 +39,7 @@ def _name_of(path: Path) -> str:
 
 
 def _threads(jobs: int | None) -> int:
-    from twostage.machine import cores
+    from twostage._runtime.machine import cores
 
     if jobs is not None and jobs < 1 and jobs != -1:
         raise TwostageError(f"--jobs must be at least 1, or -1 for every core, not {jobs}.")
@@ -62,8 +62,8 @@ def _command(function: Any, arguments: Sequence[Path], given: Mapping[str, Any])
 
 
 def _publish(results: Results, folder: Path, command: str) -> Results:
+    from twostage.formats.results import write_results
     from twostage.report import write_report
-    from twostage.results import write_results
 
     results.data["command"], results.folder = command, folder
     results.data["synthetic"] = all(name.startswith("synthetic_") for name in results.datasets["validation"].ids)
@@ -73,7 +73,7 @@ def _publish(results: Results, folder: Path, command: str) -> Results:
 
 
 def _report_folder(output: StrPath | None, name: str, inputs: Sequence[StrPath | None]) -> Path:
-    from twostage.results import FOLDER
+    from twostage.formats.results import FOLDER
 
     folder = Path(output or FOLDER / name)
     if folder.exists() and not folder.is_dir():
@@ -101,7 +101,7 @@ def embed(
     """Run a frozen backbone over the images that the cache does not hold yet, and return the cache."""
     from twostage.backbones.backbone import embedder_named
     from twostage.data.dataset import load_dataset
-    from twostage.embedding import update_cache
+    from twostage.embedding.stage import update_cache
 
     sources, embedder = _paths(images), embedder_named(backbone, views)
     columns = {"id_column": id_column, "label_column": label_column, "group_column": group_column}
@@ -130,7 +130,7 @@ def import_features(
     """Make a cache of features from any other model. `name` keeps them from being mixed with another model's."""
     from twostage.data.dataset import relabel
     from twostage.data.features import read_features
-    from twostage.embedding import import_cache
+    from twostage.embedding.stage import import_cache
 
     path = Path(output or caches.FOLDER / f"{Path(file).stem}.h5")
     protect_inputs(path, [file, labels, metadata])
@@ -149,9 +149,9 @@ def info(file: StrPath | None = None) -> dict[str, Any]:
 
 def audit(cache: StrPath | None = None, *, test: StrPath | None = None) -> dict[str, Any]:
     """Return the copies, contradictions, overlap, thin classes and doubtful labels of a cache."""
-    from twostage.balance.doubts import doubted_labels
-    from twostage.evaluation.auditing import findings
+    from twostage.auditing.findings import findings
     from twostage.evaluation.cohorts import Cohort
+    from twostage.experiment.audit_fits import doubted_labels
 
     source = caches.read_cache(Path(cache or caches.only_cache()))
     found = findings(Cohort.of_cache(source), caches.read_cache(Path(test)).roster if test else None)
@@ -188,11 +188,11 @@ def balance_all(
     `techniques` is `all`, `paper`, SPECs, objects with `fit_resample`, or a mapping from names to any of those.
     """
     given = dict(locals())
-    from twostage.balance.recipes import recipe_named
-    from twostage.balance.specs import techniques_from
-    from twostage.balance.studies import Classes, prepare
-    from twostage.balance.sweep import sweep
     from twostage.evaluation.splits import Protocol
+    from twostage.experiment.preparation import Classes, prepare
+    from twostage.experiment.sweep import sweep
+    from twostage.heads.recipes import recipe_named
+    from twostage.sampling.specs import techniques_from
 
     path = Path(cache or caches.only_cache())
     chosen = techniques_from(techniques)
@@ -231,11 +231,11 @@ def train(
     overwrite: bool = False,
 ) -> models.Model:
     """Train one technique on the whole cache, by default the winner of its sweep, and return the saved model."""
-    from twostage.balance.choice import choose
-    from twostage.balance.recipes import changed
-    from twostage.balance.studies import Classes, prepare
-    from twostage.balance.training import train_model
     from twostage.evaluation.splits import Protocol
+    from twostage.experiment.final_model import train_model
+    from twostage.experiment.preparation import Classes, prepare
+    from twostage.experiment.selection import choose
+    from twostage.heads.recipes import changed
 
     path = Path(cache or caches.only_cache())
     target = Path(output or models.FOLDER / f"{path.stem}.model")
@@ -274,8 +274,8 @@ def predict(
     from twostage.backbones.backbone import runnable
     from twostage.data.dataset import load_dataset, relabel
     from twostage.data.records import Roster
-    from twostage.embedding import embed_dataset
-    from twostage.inference import FORMATS, apply, require_replaceable
+    from twostage.embedding.stage import embed_dataset
+    from twostage.inference.predict import FORMATS, apply, require_replaceable
 
     if format not in FORMATS:
         raise TwostageError(f'there is no format "{format}". Choose {" or ".join(FORMATS)}.')

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from twostage.messages import log
+from twostage._runtime.messages import log
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from twostage.arrays import strings
+from twostage._runtime.arrays import strings
 from twostage.data import labels, tables
 from twostage.data.dataset import NO_IMAGE, NOT_ONE_HOT, TWO_LABELS, load_dataset, relabel
 from twostage.data.records import Dataset, LeftOut

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from twostage.arrays import strings
-from twostage.data import copies
+from twostage._runtime.arrays import strings
+from twostage.data.duplicates import copies
 from twostage.data.groups import link, overlap
 from twostage.data.images import read_image
 from twostage.data.records import Roster, Searched

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from twostage.balance.descent import loss_and_gradient
-from twostage.balance.losses import Loss
 from twostage.data.images import views
 from twostage.finetuning.runs import RUNS
 from twostage.finetuning.schedules import SCHEDULES
+from twostage.heads.losses import Loss
+from twostage.heads.mlp_kernels import loss_and_gradient
 
 BY_NAME = {run.name: run for run in RUNS}
 ISIC_2019 = {"AK": 867, "BCC": 3323, "BKL": 2624, "DF": 239, "MEL": 4522, "NV": 12875, "SCC": 628, "VASC": 253}
@@ -14,7 +14,7 @@ ISIC_2019 = {"AK": 867, "BCC": 3323, "BKL": 2624, "DF": 239, "MEL": 4522, "NV": 
 def keras_values(loss, labels, logits):
     import tensorflow as tf
 
-    from twostage.finetuning.learner import keras_loss
+    from twostage.finetuning.trainer import keras_loss
 
     logits = tf.constant(logits, "float32")
     with tf.GradientTape() as tape:

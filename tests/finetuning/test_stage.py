@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import twostage
-from twostage.model import read_model
+from twostage.formats.model import read_model
 
 SMALL = {"backbone": "mobilenetv2", "epochs": 2, "batch_size": 8, "split": "50/50"}
 
@@ -104,7 +104,7 @@ def test_the_default_run_and_its_leaky_twin_go_through_the_command_line(lesions,
 
 
 def test_a_loss_that_turns_nan_stops_the_run_with_the_cause(lesions, monkeypatch):
-    from twostage.finetuning import learner
+    from twostage.finetuning import trainer as learner
 
     monkeypatch.setattr(learner, "keras_loss", lambda loss: lambda labels, logits: logits[:, 0] * np.nan)
     with pytest.raises(

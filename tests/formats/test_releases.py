@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import twostage
-from twostage import hdf5, results
-from twostage.cache import read_cache, write_cache
 from twostage.data.synthetic import draw_lesions
+from twostage.formats import hdf5, results
+from twostage.formats.cache import read_cache, write_cache
 
 
 @pytest.fixture(params=range(1, max(hdf5.FORMAT_VERSION, results.FORMAT_VERSION) + 1))

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+from twostage._runtime.files import StrPath
 from twostage.backbones.presets import SIZE, preset_named
-from twostage.embedder import IMPORTED, Embedder
 from twostage.errors import TwostageError
-from twostage.files import StrPath
-from twostage.model import read_model
+from twostage.formats.embedder import IMPORTED, Embedder
+from twostage.formats.model import read_model
 
 PREPROCESSING = f"whole image, upright, bicubic to {SIZE}x{SIZE}, ImageNet mean and deviation"
 

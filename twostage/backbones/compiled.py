@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Floats, Images, Pixels
+from twostage._runtime.arrays import Floats, Images, Pixels
 from twostage.backbones.layers import keras
 from twostage.backbones.presets import SIZE
 from twostage.backbones.runtime import muted

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from twostage._runtime.files import replacing
 from twostage.backbones.layers import keras
 from twostage.backbones.litert import interpreter_of
 from twostage.backbones.networks import build_network
 from twostage.backbones.presets import SIZE
-from twostage.embedder import Embedder
 from twostage.errors import TwostageError
-from twostage.files import replacing
-from twostage.model import Layer, Model
+from twostage.formats.embedder import Embedder
+from twostage.formats.model import Layer, Model
 
 _TOLERANCE = 2e-3
 

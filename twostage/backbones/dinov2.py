@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Floats
+from twostage._runtime.arrays import Floats
 from twostage.backbones.layers import keras
 from twostage.backbones.presets import SIZE
 

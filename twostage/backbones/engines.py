@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twostage.arrays import Floats, Images, Pixels
+from twostage._runtime.arrays import Floats, Images, Pixels
+from twostage._runtime.memo import Memo
+from twostage._runtime.messages import log
 from twostage.backbones.litert import LiteRT
 from twostage.backbones.presets import SIZE
 from twostage.backbones.runtime import gpu, has_driver, load_keras
 from twostage.data.images import UnreadableImage, read_image, views
-from twostage.embedder import Embedder
 from twostage.errors import TwostageError
-from twostage.memo import Memo
-from twostage.messages import log
+from twostage.formats.embedder import Embedder
 
 ENGINES = ("auto", "litert", "compiled")
 _GPU_BATCH, _CPU_BATCH = 32, 8

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Floats, Images
+from twostage._runtime.arrays import Floats, Images
+from twostage._runtime.files import locked
+from twostage._runtime.machine import user_cache
+from twostage._runtime.messages import log
 from twostage.backbones.presets import preset_named
 from twostage.backbones.runtime import muted
-from twostage.embedder import Embedder
 from twostage.errors import TwostageError
-from twostage.files import locked
-from twostage.machine import user_cache
-from twostage.messages import log
+from twostage.formats.embedder import Embedder
 
 
 def converted_path(embedder: Embedder) -> Path:

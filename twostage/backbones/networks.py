@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from twostage.arrays import Floats
+from twostage._runtime.arrays import Floats
 from twostage.backbones.layers import keras
 from twostage.backbones.presets import SIZE, preset_named
 from twostage.backbones.weights import weights_file
-from twostage.embedder import Embedder
 from twostage.errors import TwostageError
+from twostage.formats.embedder import Embedder
 
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 _TORCH_NAMES = {

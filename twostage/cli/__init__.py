@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from twostage._runtime.messages import printable
 from twostage.cli import caches, models, sweeps
 from twostage.errors import TwostageError
-from twostage.messages import printable
 from twostage.version import VERSION
 
 

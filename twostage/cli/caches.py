@@ -6,8 +6,8 @@ import click
 
 from twostage import api
 from twostage.backbones.presets import PRESETS
-from twostage.cache import describe_cache
 from twostage.cli import options, text
+from twostage.formats.cache import describe_cache
 
 
 @click.command()

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from twostage import api
-from twostage.balance.techniques import BY_NAME, TECHNIQUES
 from twostage.cli import options, text
-from twostage.results import METRIC_TITLES, Results, aligned_lines
+from twostage.formats.results import METRIC_TITLES, Results, aligned_lines
+from twostage.sampling.techniques import BY_NAME, TECHNIQUES
 
 
 def _show(results: Results) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from twostage.messages import printable
-from twostage.results import METRIC_TITLES, aligned_lines, with_interval
+from twostage._runtime.messages import printable
+from twostage.formats.results import METRIC_TITLES, aligned_lines, with_interval
 
 _SHOWN = 10
 

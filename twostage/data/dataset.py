@@ -7,7 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from twostage.arrays import Strings, strings
+from twostage._runtime.arrays import Strings, strings
+from twostage._runtime.files import StrPath
+from twostage._runtime.messages import log
 from twostage.data import columns
 from twostage.data.folders import find_images, folder_classes, folder_splits
 from twostage.data.labels import Labels, column_labels, encode, find_labels, tidy
@@ -16,8 +18,6 @@ from twostage.data.names import group_key
 from twostage.data.records import SPLIT_COLUMN, Dataset, LeftOut
 from twostage.data.tables import read_table
 from twostage.errors import TwostageError
-from twostage.files import StrPath
-from twostage.messages import log
 
 NO_IMAGE = "a label without an image"
 TWO_LABELS = "the labels of an id that has several"

@@ -11,9 +11,9 @@ from logging import INFO
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
+from twostage._runtime.files import locked
+from twostage._runtime.messages import log, progress
 from twostage.errors import TwostageError
-from twostage.files import locked
-from twostage.messages import log, progress
 
 RETRIES = 3
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from twostage.arrays import Array, Floats, Strings, strings
+from twostage._runtime.arrays import Array, Floats, Strings, strings
+from twostage._runtime.files import StrPath
+from twostage._runtime.messages import log
 from twostage.data import columns
 from twostage.data.labels import encode, tidy
 from twostage.data.names import group_key, number, shape
 from twostage.data.records import Dataset
 from twostage.data.tables import Table, read_chunks, unnamed
 from twostage.errors import TwostageError
-from twostage.files import StrPath
-from twostage.messages import log
 
 _NPZ_FIELDS = {"ids": "ids", "labels": "labels", "groups": "links"}
 _BLOCK = 8192

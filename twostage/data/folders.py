@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from twostage._runtime.files import StrPath
+from twostage._runtime.messages import log
 from twostage.data.columns import listing
 from twostage.data.labels import MAX_CLASSES
 from twostage.data.names import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, folded, stem
 from twostage.data.records import PART_NAMES, LeftOut
 from twostage.errors import TwostageError
-from twostage.files import StrPath
-from twostage.messages import log
 
 _MASK = re.compile(r"_(superpixels|segmentation|attribute_[a-z_]+)\.\w+$", re.IGNORECASE)
 _SYSTEM = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")

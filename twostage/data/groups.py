@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from twostage.arrays import Ints, Mask, Pixels, Strings
-from twostage.data.copies import find_copies
+from twostage._runtime.arrays import Ints, Mask, Pixels, Strings
+from twostage.data.duplicates.copies import find_copies
 from twostage.data.names import group_key, image_key
 from twostage.data.records import Roster, Searched
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from twostage.arrays import Pixels
+from twostage._runtime.arrays import Pixels
 from twostage.data.resizing import resized
 
 MAX_BYTES = 500_000_000

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twostage.arrays import Ints, Strings, strings
+from twostage._runtime.arrays import Ints, Strings, strings
 from twostage.data import columns
 from twostage.data.names import PLACEHOLDERS, column_key, folded, number, plain
 from twostage.data.tables import Table

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twostage.arrays import Ints, Strings
+from twostage._runtime.arrays import Ints, Strings
 from twostage.data import columns
 from twostage.data.names import folded, image_key, plain, stem
 from twostage.data.records import PART_NAMES

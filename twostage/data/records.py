@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from twostage.arrays import Array, Ints, Pixels, Strings
-from twostage.messages import log
+from twostage._runtime.arrays import Array, Ints, Pixels, Strings
+from twostage._runtime.messages import log
 
 SPLIT_COLUMN = "folder_split"
 """The metadata column that holds `train`, `validation` or `test` for images found under such folders."""

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from twostage.arrays import Floats, Pixels
-from twostage.files import replacing, write_text
-from twostage.messages import log
+from twostage._runtime.arrays import Floats, Pixels
+from twostage._runtime.files import replacing, write_text
+from twostage._runtime.messages import log
 
 COUNTS = {"even": 800, "ragged": 110, "veiled": 50}
 _SIDE = 160

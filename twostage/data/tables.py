@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from twostage.arrays import Strings, strings
+from twostage._runtime.arrays import Strings, strings
+from twostage._runtime.files import StrPath
+from twostage._runtime.messages import log
 from twostage.data.names import column_key, number, shape, stem
 from twostage.errors import TwostageError
-from twostage.files import StrPath
-from twostage.messages import log
 
 MAX_BYTES = 2_000_000_000
 MAX_CELLS = 50_000_000

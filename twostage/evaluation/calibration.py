@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.optimize import minimize
 
-from twostage.arrays import Floats, Ints
+from twostage._runtime.arrays import Floats, Ints
 from twostage.errors import TwostageError
-from twostage.model import TINY, Calibration, calibrated, normalised
+from twostage.formats.model import TINY, Calibration, calibrated, normalised
 
 _ROUNDS = 200
 

@@ -6,7 +6,7 @@ from typing import Any
 from twostage.evaluation.intervals import score
 from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import Plan
-from twostage.results import versions
+from twostage.formats.results import versions
 
 
 def model_card(

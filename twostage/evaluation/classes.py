@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from twostage.arrays import Ints
+from twostage._runtime.arrays import Ints
+from twostage._runtime.messages import log
 from twostage.data.records import Dataset
 from twostage.errors import TwostageError
-from twostage.messages import log
 
 Merges = Mapping[str, Sequence[str] | str]
 _FLAGS = ({"0", "1"}, {"false", "true"})

@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from twostage.arrays import Array, Ints, Mask, Strings, strings
-from twostage.cache import Cache
+from twostage._runtime.arrays import Array, Ints, Mask, Strings, strings
 from twostage.data.groups import link, overlap
 from twostage.data.records import Dataset, LeftOut, Roster, Searched
 from twostage.errors import TwostageError
 from twostage.evaluation.classes import Merges, merged, renumbered
+from twostage.formats.cache import Cache
 
 CONTRADICTED = "copies of one picture have different labels"
 ONE_GROUP = "the class lies in one group, so it cannot be both learnt and scored"

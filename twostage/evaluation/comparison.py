@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Floats, strings
+from twostage._runtime.arrays import Floats, strings
+from twostage._runtime.workers import Pool
 from twostage.data.records import Dataset
 from twostage.errors import TwostageError
 from twostage.evaluation.cohorts import Cohort
@@ -14,8 +15,7 @@ from twostage.evaluation.intervals import LEVEL, RESAMPLES, degrees_of_freedom, 
 from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import Plan, Protocol, column_of
 from twostage.evaluation.verdicts import judge
-from twostage.results import METRIC_TITLES, PARTS, Results, versions
-from twostage.workers import Pool
+from twostage.formats.results import METRIC_TITLES, PARTS, Results, versions
 
 _MOST_SUBGROUPS = 20
 _FEW_GROUPS = 10

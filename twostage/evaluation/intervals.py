@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from twostage.arrays import Array, Floats
+from twostage._runtime.arrays import Array, Floats
 from twostage.evaluation.metrics import measure
 from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import strata_of

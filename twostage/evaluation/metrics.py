@@ -5,8 +5,8 @@ Weights are (groups, resamples) counts, and the last axis of every result runs o
 
 import numpy as np
 
-from twostage.arrays import Array, Floats, Ints
-from twostage.compiling import kernel
+from twostage._runtime.arrays import Array, Floats, Ints
+from twostage._runtime.jit import kernel
 from twostage.evaluation.predictions import Predictions
 
 SENSITIVITY_FLOOR = 0.8

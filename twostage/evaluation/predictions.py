@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from twostage.arrays import Array, Floats, Ints, Strings
+from twostage._runtime.arrays import Array, Floats, Ints, Strings
 from twostage.evaluation.cohorts import Cohort
 
 

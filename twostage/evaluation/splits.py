@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twostage.arrays import Ints, Mask, Strings, strings
+from twostage._runtime.arrays import Ints, Mask, Strings, strings
+from twostage._runtime.messages import log
 from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Dataset
 from twostage.errors import TwostageError
 from twostage.evaluation.cohorts import Cohort
-from twostage.messages import log
 
 DEFAULT_FOLDS = 5
 MOST_FOLDS = 100

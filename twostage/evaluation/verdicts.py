@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twostage.arrays import Floats
+from twostage._runtime.arrays import Floats
+from twostage._runtime.messages import listed
 from twostage.errors import TwostageError
 from twostage.evaluation.intervals import simultaneous
-from twostage.messages import listed
-from twostage.results import METRIC_TITLES
+from twostage.formats.results import METRIC_TITLES
 
 _SIDES = np.array([-1, 1])
 

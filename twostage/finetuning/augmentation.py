@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Floats, Ints
+from twostage._runtime.arrays import Floats, Ints
 from twostage.backbones.layers import keras
 from twostage.backbones.presets import SIZE
 

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Array, Floats, Ints
+from twostage._runtime.arrays import Array, Floats, Ints
+from twostage._runtime.checkpoints import save_work, saved_work
+from twostage._runtime.messages import log, progress
 from twostage.backbones.layers import keras
 from twostage.backbones.runtime import gpu
-from twostage.balance.losses import Loss
-from twostage.embedder import Embedder
 from twostage.finetuning.augmentation import draw
-from twostage.finetuning.learner import Learner
 from twostage.finetuning.pixels import PixelFile
 from twostage.finetuning.schedules import Schedule
-from twostage.messages import log, progress
-from twostage.model import History, Layer, fit_of, head_scores
-from twostage.resuming import save_work, saved_work
+from twostage.finetuning.trainer import Learner
+from twostage.formats.embedder import Embedder
+from twostage.formats.model import History, Layer, fit_of, head_scores
+from twostage.heads.losses import Loss
 from twostage.version import VERSION
 
 _START_PENALTY = 300

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from twostage import hdf5
-from twostage.arrays import Ints, Pixels, strings
+from twostage._runtime.arrays import Ints, Pixels, strings
+from twostage._runtime.files import replacing
+from twostage._runtime.machine import cores
+from twostage._runtime.messages import progress
+from twostage._runtime.workers import Pool
 from twostage.backbones.presets import SIZE
 from twostage.data.images import THUMBNAIL, Picture, UnreadableImage, read_image
 from twostage.data.records import Dataset, Roster
-from twostage.embedding import file_hashes, readable
-from twostage.files import replacing
-from twostage.machine import cores
-from twostage.messages import progress
-from twostage.workers import Pool
+from twostage.embedding.stage import file_hashes, readable
+from twostage.formats import hdf5
 
 _SHAPE = (SIZE, SIZE, 3)
 _BYTES = SIZE * SIZE * 3

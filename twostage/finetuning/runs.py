@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twostage.arrays import Ints
-from twostage.balance.losses import Loss, cross_entropy, logit_adjusted
+from twostage._runtime.arrays import Ints
 from twostage.errors import TwostageError
+from twostage.heads.losses import Loss, cross_entropy, logit_adjusted
 
 VIEW_NAMES = ("as it is", "90°", "180°", "270°", "vertical flip")
 """The study's views, numbered as `data.images.views` numbers them."""

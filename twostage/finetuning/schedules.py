@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from twostage.balance.recipes import positive_settings
 from twostage.errors import TwostageError
+from twostage.heads.recipes import positive_settings
 
 _STALL_EPOCHS = 3
 

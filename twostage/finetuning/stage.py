@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from twostage.arrays import Ints
+from twostage._runtime.arrays import Ints
+from twostage._runtime.machine import cores
+from twostage._runtime.messages import log
 from twostage.backbones.runtime import gpu, load_keras
 from twostage.data.records import Dataset, announce
-from twostage.embedder import Embedder
 from twostage.errors import TwostageError
 from twostage.evaluation.calibration import fit_calibration
 from twostage.evaluation.cards import model_card
@@ -20,15 +21,14 @@ from twostage.evaluation.cohorts import Cohort, trainable
 from twostage.evaluation.comparison import Entry, compare, protocol_record
 from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import Plan, Protocol, assign, plan, shares_of
-from twostage.finetuning.learner import Learner
 from twostage.finetuning.loop import Course, Examples, train_run
 from twostage.finetuning.pixels import PixelFile, decode_once
 from twostage.finetuning.runs import VIEW_NAMES, Run
 from twostage.finetuning.schedules import Schedule
-from twostage.machine import cores
-from twostage.messages import log
-from twostage.model import Calibration, History, Model, head_scores, write_model
-from twostage.results import Results
+from twostage.finetuning.trainer import Learner
+from twostage.formats.embedder import Embedder
+from twostage.formats.model import Calibration, History, Model, head_scores, write_model
+from twostage.formats.results import Results
 
 _SPLIT = "80/20"
 

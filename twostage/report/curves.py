@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twostage.arrays import Floats, Ints, Mask
+from twostage._runtime.arrays import Floats, Ints, Mask
 
 _STEPS = 80
 _BINS = 10

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from twostage.formats.results import Results
 from twostage.report.curves import curve, reliability
 from twostage.report.scatter import change_map
 from twostage.report.svg import FAINT, GREY, GUIDE, INK, SERIES, Axis, Plot, shortened
 from twostage.report.terms import Entry, capital, drawn_classes, held_out_parts
-from twostage.results import Results
 
 _SHADES = ("#f1f6fb", "#deebf7", "#c6dbef", "#a9cfe5", "#85bcdc", "#62a8d2", "#2f74b5", "#1c62a8", "#0d4f96", "#083776")
 _MOST_NUMBERED = 12

@@ -3,7 +3,7 @@
 import html
 import re
 
-from twostage.messages import printable
+from twostage._runtime.messages import printable
 
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 _MARKDOWN = str.maketrans({c: f"\\{c}" for c in "\\`*_[]|~$#@^"} | _ENTITIES)

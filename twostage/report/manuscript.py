@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from twostage._runtime.csv_text import csv_cell
+from twostage.formats.results import Results
 from twostage.report import tables
 from twostage.report.escaping import latex, markdown, visible
 from twostage.report.tables import Cell, Table
 from twostage.report.terms import TITLES, Entry, held_out_parts, is_finetuned, scored, standing
-from twostage.results import Results
-from twostage.tabular import csv_cell
 
 LATEX_NEEDS = "% Needs \\usepackage{booktabs,graphicx}.\n"
 

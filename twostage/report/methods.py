@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from twostage.messages import listed
+from twostage._runtime.messages import listed
+from twostage.formats.results import Results
 from twostage.report.terms import TITLES, capital, held_out_parts, is_finetuned, noun, ranked_by, scored
-from twostage.results import Results
 
 
 def settings(values: Mapping[str, Any]) -> str:

@@ -9,13 +9,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from twostage.formats.results import Results, with_interval
 from twostage.report import methods, rankings, tables, terms
 from twostage.report.diagnostics import entry_figures
 from twostage.report.escaping import slug, visible, xml
 from twostage.report.samples import galleries
 from twostage.report.scatter import base_map
 from twostage.report.svg import SERIES
-from twostage.results import Results, with_interval
 
 _MOST_LISTED = 100
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from twostage.formats.results import Results
 from twostage.report.escaping import slug
 from twostage.report.svg import GREY, GUIDE, INK, SERIES, Axis, Plot, Style
 from twostage.report.terms import TITLES, capital, held_out_parts, ranked_by, scored, standing
-from twostage.results import Results
 
 _SURE = SERIES[0]
 _PLAIN = Style(INK, "square")

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from twostage.data.images import UnreadableImage, file_hash, read_image
-from twostage.results import Results
+from twostage.formats.results import Results
 
 _SHOWN = 16
 _SIDE = 160

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from twostage.arrays import Floats
+from twostage._runtime.arrays import Floats
+from twostage.formats.results import Results
 from twostage.report.svg import FAINT, INK, SERIES, Axis, Plot, Style, shortened
 from twostage.report.terms import Entry, drawn_classes
-from twostage.results import Results
 
 _OTHERS = Style("#8792a0")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from twostage.arrays import Floats
+from twostage._runtime.arrays import Floats
 from twostage.report.escaping import visible, xml
 
 WIDTH = 360

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from twostage.formats.results import Results
 from twostage.report.terms import TITLES, Entry, capital, headline_metrics, noun, ranked_by, scored, standing
-from twostage.results import Results
 
 Metrics = dict[str, Any]
 

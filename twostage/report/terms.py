@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from twostage.results import METRIC_TITLES, Results
+from twostage.formats.results import METRIC_TITLES, Results
 
 Entry = dict[str, Any]
 """A technique or a run, as results.json holds it."""

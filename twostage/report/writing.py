@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from twostage.files import write_text
+from twostage._runtime.files import write_text
+from twostage.formats.results import Results
 from twostage.report import manuscript
 from twostage.report.escaping import markdown
 from twostage.report.methods import methods_paragraph
 from twostage.report.page import Page
-from twostage.results import Results
 
 
 def _signature(path: Path) -> str:

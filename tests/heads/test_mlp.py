@@ -1,0 +1,68 @@
+from itertools import chain
+
+import numpy as np
+import pytest
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline
+from sklearn.model_selection import cross_val_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from twostage import Head
+from twostage.heads import losses
+from twostage.heads.mlp import initial_state, layers_of
+from twostage.heads.mlp_kernels import Dropout, Inputs, descend
+from twostage.heads.recipes import RECIPES
+from twostage.sampling.rows import Rows
+
+
+@pytest.mark.parametrize("decay", [0.0, 0.5], ids=["adam", "adamw"])
+@pytest.mark.parametrize("counts", [(250, 70), (200, 80, 40)], ids=["sigmoid", "softmax"])
+def test_the_head_follows_keras_for_100_steps(counts, decay, blobs):
+    from twostage.backbones.layers import keras
+
+    features, labels = blobs(counts, width=50)
+    random, two = np.random.default_rng(0), len(counts) == 2
+    state = initial_state(50, 128, len(counts), random)
+    last = keras.layers.Dense(1, "sigmoid") if two else keras.layers.Dense(len(counts), "softmax")
+    network = keras.Sequential([keras.Input((50,)), keras.layers.Dense(128, "relu"), last])
+    network.set_weights(start := list(chain(*layers_of(state))))
+    optimizer = keras.optimizers.Adam(1e-3, weight_decay=decay or None)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    network.compile(optimizer, "binary_crossentropy" if two else "sparse_categorical_crossentropy")
+    data = Inputs(features, *Rows.of(features).parts, labels, np.zeros(50, np.float32), np.ones(50, np.float32))
+    dropout = Dropout(np.ones(50, np.float32), np.ones(128, np.float32), np.zeros(32, np.int64))
+    for step in range(100):
+        batch = random.permutation(len(labels))[:32]
+        ours, _ = descend(
+            state, data, batch, dropout, losses.cross_entropy(np.array(counts)), 32, np.array([1e-3]), decay, step
+        )
+        network.reset_metrics()
+        assert ours == pytest.approx(float(network.train_on_batch(features[batch], labels[batch])), rel=1e-3)
+    # By norm, since rounding can put one row on the other side of one unit's ReLU.
+    for ours, theirs, first in zip(chain(*layers_of(state)), network.get_weights(), start, strict=True):
+        assert np.linalg.norm(ours - theirs) < 0.01 * np.linalg.norm(theirs - first)
+
+
+def test_the_tuned_recipe_gives_every_technique_the_same_steps():
+    assert len({RECIPES["tuned"].epoch_rows(5000, sampled) for sampled in (300, 5000, 28_000)}) == 1
+    assert RECIPES["paper"].epoch_rows(5000, 28_000) == 28_000
+
+
+def test_class_weights_are_scikit_learns_balanced_ones():
+    from sklearn.utils.class_weight import compute_class_weight
+
+    expected = compute_class_weight("balanced", classes=np.arange(3), y=np.repeat([0, 1, 2], [70, 20, 10]))
+    np.testing.assert_allclose(losses.class_weighted(np.array([70, 20, 10])).weights, expected)
+
+
+@parametrize_with_checks([Head(epochs=30, lr=0.01)])
+def test_the_estimator_keeps_scikit_learns_contract(estimator, check):
+    check(estimator)
+
+
+def test_the_estimator_works_in_an_imbalanced_learn_pipeline(blobs):
+    features, labels = blobs((200, 30), spread=2)
+    pipeline = make_pipeline(SMOTE(random_state=0), Head())
+    assert (
+        cross_val_score(pipeline, features, np.array(["no", "yes"])[labels], scoring="balanced_accuracy").mean() > 0.85
+    )

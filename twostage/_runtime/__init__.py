@@ -1,0 +1,1 @@
+"""Atomic files, checkpoints, workers, threads and progress."""

@@ -1,1 +1,0 @@
-"""Stage two: balancing techniques and a small head, on cached features."""

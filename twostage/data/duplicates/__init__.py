@@ -1,0 +1,1 @@
+"""Finding the same picture twice from its pixels."""

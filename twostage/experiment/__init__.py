@@ -1,0 +1,1 @@
+"""Stage two: candidates, the sweep that compares them, and the final model."""

@@ -1,0 +1,110 @@
+"""A backbone under a softmax layer, compiled for training, with all of its state at hand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from twostage._runtime.arrays import Array, Floats, Images, Ints
+from twostage.backbones.compiled import Compiled
+from twostage.backbones.layers import keras
+from twostage.backbones.networks import build_network, named_variables
+from twostage.backbones.presets import SIZE
+from twostage.backbones.runtime import gpu
+from twostage.data.images import views
+from twostage.finetuning.augmentation import Augment
+from twostage.finetuning.normalisation import fuse_normalisation
+from twostage.finetuning.pixels import PixelFile
+from twostage.finetuning.schedules import Schedule
+from twostage.formats.embedder import Embedder
+from twostage.formats.model import Layer
+from twostage.heads.losses import Loss
+
+_WARM_UP = 0.1
+_FIRST_WITH_BFLOAT16 = 8
+
+
+def keras_loss(loss: Loss) -> Callable[[Any, Any], Any]:
+    """Return `Loss` as a function of labels and float32 logits."""
+    ops, weights, shifts = keras.ops, loss.weights.astype(np.float32), loss.shifts.astype(np.float32)
+
+    def each_row(labels: Any, logits: Any) -> Any:
+        truth = ops.one_hot(ops.cast(ops.reshape(labels, (-1,)), "int32"), len(weights))
+        log_p = ops.sum(truth * ops.log_softmax(logits + shifts), axis=-1)
+        # The floor keeps the derivative finite at p = 1 for a γ below one.
+        focus = ops.power(ops.maximum(-ops.expm1(log_p), 1e-12), loss.gamma) if loss.gamma else 1.0
+        return -ops.sum(truth * weights, axis=-1) * focus * log_p
+
+    return each_row
+
+
+def policy() -> str:
+    """Return the precision to train in on this machine."""
+    card = gpu()
+    return "float32" if not card else "mixed_bfloat16" if card[1] >= _FIRST_WITH_BFLOAT16 else "mixed_float16"
+
+
+class Learner:
+    """One network being fine-tuned."""
+
+    def __init__(self, embedder: Embedder, loss: Loss, schedule: Schedule, steps: int, seed: int) -> None:
+        self.backbone = build_network(embedder, policy(), "float32")
+        # XLA's convolutions are slower than TensorFlow's own on a CPU.
+        xla = bool(gpu()) or keras.backend.backend() == "jax"
+        if not xla and policy() == "float32":
+            fuse_normalisation(self.backbone)
+        inputs = [keras.Input((SIZE, SIZE, 3), dtype="uint8"), keras.Input((5,)), keras.Input((4, 3))]
+        start = keras.initializers.GlorotUniform(seed)
+        self._head = keras.layers.Dense(len(loss.weights), kernel_initializer=start, dtype="float32")
+        features = self.backbone(Augment(dtype="float32")(*inputs))
+        self.network = keras.Model(inputs, self._head(keras.layers.Dropout(schedule.dropout, seed=seed)(features)))
+        # Keras's own weight decay is decoupled, and the study's is a penalty.
+        for variable in self.network.trainable_variables if schedule.l2 else ():
+            variable.regularizer = keras.regularizers.L2(schedule.l2) if variable.name == "kernel" else None
+        rate: Any = schedule.lr
+        if schedule.cosine:
+            warm = int(steps * _WARM_UP) + 1
+            rate = keras.optimizers.schedules.CosineDecay(
+                schedule.lr / warm, max(steps - warm, 1) + 1, 0.0, "rate", schedule.lr, warm
+            )
+        self.optimizer = keras.optimizers.Adam(rate, weight_decay=schedule.weight_decay or None)
+        self.optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+        scaled = keras.optimizers.LossScaleOptimizer(self.optimizer) if policy() == "mixed_float16" else self.optimizer
+        metrics = [keras.metrics.SparseCategoricalAccuracy("accuracy")]
+        self.network.compile(scaled, keras_loss(loss), metrics=metrics, jit_compile=xla, auto_scale_loss=False)
+        scaled.build(self.network.trainable_variables)
+        self._variables = [*self.network.weights, *self.network.layers[-2].variables, *scaled.variables]
+        self._batch = schedule.batch_size
+        self._embed = Compiled(self.backbone, self._batch, xla=xla)
+
+    def features(self, pixels: PixelFile, rows: Ints, count: int = 1, which: Ints | None = None) -> Floats:
+        """Return (rows, count, width) features of the first `count` views, or of view `which` of each row."""
+        found, size = [], max(1, 4 * self._batch // count)
+        for start in range(0, len(rows), size):
+            images: Images = pixels.read(rows[start : start + size])
+            if which is not None:
+                images = [views(image, view + 1)[-1] for image, view in zip(images, which[start:], strict=False)]
+            elif count > 1:
+                images = [view for image in images for view in views(image, count)]
+            found.append(self._embed(images))
+        return np.concatenate(found).reshape(len(rows), count, -1)
+
+    @property
+    def head(self) -> Layer:
+        return Layer(*self._head.get_weights())
+
+    @head.setter
+    def head(self, layer: Layer) -> None:
+        self._head.set_weights(list(layer))
+
+    def tuned(self) -> dict[str, Floats]:
+        """Return the backbone's weights by name."""
+        return {name: np.asarray(variable.numpy()) for name, variable in named_variables(self.backbone).items()}
+
+    def state(self, *, finished: bool) -> list[Array]:
+        """Return the weights and, while training goes on, the dropout seed and the optimiser's moments."""
+        return [variable.numpy() for variable in (self.network.weights if finished else self._variables)]
+
+    def restore(self, state: list[Array]) -> None:
+        for variable, values in zip(self._variables, state, strict=False):
+            variable.assign(values)

@@ -1,0 +1,1 @@
+"""The stored formats, as typed records: caches, models and results."""

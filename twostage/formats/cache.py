@@ -1,0 +1,154 @@
+"""The feature cache: its record and its HDF5 layout."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from twostage._runtime.arrays import Array, Floats, Ints, Strings, strings
+from twostage.data.records import Dataset, LeftOut, Roster, Searched
+from twostage.errors import TwostageError
+from twostage.formats import hdf5
+from twostage.formats.embedder import Embedder, read_roster, roster_arrays
+
+FOLDER = Path("cache")
+_QUICK_TO_CHECK = 50_000_000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Cache:
+    """The features of a set of images, with all that is known of them. It stands for its path in any call."""
+
+    path: Path
+    embedder: Embedder
+    dataset: Dataset
+    roster: Roster
+    view_features: Floats
+    """(N, views, width)."""
+    pictures: Ints
+    """Copies of one picture share a number."""
+    groups: Ints
+    stamps: Strings
+    """Each file's size and times when it was read. A file with the same stamp is not read again."""
+    digest: str = ""
+    """Names the stored content, wherever the images lie. Blank until the cache has been read back."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Cache({str(self.path)!r}: {len(self.dataset):,} images, {self.embedder})"
+
+    @property
+    def searched(self) -> Searched:
+        return Searched(self.roster.hashes, self.pictures)
+
+    @property
+    def features(self) -> Floats:
+        """(N, width), the mean over views."""
+        return mean_over_views(self.view_features)
+
+
+def mean_over_views(view_features: Floats) -> Floats:
+    """Return (N, width) features, without a copy where there is one view."""
+    return view_features[:, 0] if view_features.shape[1] == 1 else view_features.mean(axis=1)
+
+
+def table_arrays(dataset: Dataset) -> dict[str, Array]:
+    """Return all that a cache stores of a dataset, under the names that it is stored by."""
+    arrays = {name: getattr(dataset, name) for name in ("ids", "paths", "labels", "patients", "lesions", "links")}
+    arrays |= {"classes": strings(dataset.classes), "metadata_columns": strings(dataset.metadata)}
+    arrays |= {f"metadata/{number}": values for number, values in enumerate(dataset.metadata.values())}
+    return arrays | {
+        f"left_out/{name}": strings(getattr(x, name) for x in dataset.left_out) for name in LeftOut._fields
+    }
+
+
+def write_cache(cache: Cache) -> None:
+    """Replace the file at the cache's path."""
+    arrays = {"features": cache.features, "groups": cache.groups, "pictures": cache.pictures, "stamps": cache.stamps}
+    if cache.embedder.views > 1:
+        arrays["view_features"] = cache.view_features
+    arrays |= table_arrays(cache.dataset) | roster_arrays(cache.roster) | cache.embedder.arrays()
+    hdf5.write(cache.path, "cache", arrays, {"embedder": cache.embedder.attribute()})
+
+
+def _left_out(file: hdf5.Reader) -> tuple[LeftOut, ...]:
+    return tuple(map(LeftOut, *(file.array(f"left_out/{name}") for name in LeftOut._fields)))
+
+
+def read_cache(path: Path) -> Cache:
+    """Return the whole cache, checked."""
+    with hdf5.reading(path, "cache") as file:
+        embedder, roster = Embedder.read(file), read_roster(file)
+        view_features = file.array("features")[:, None]
+        if embedder.views > 1:
+            view_features = file.array("view_features")
+        dataset = Dataset(
+            ids=roster.ids,
+            paths=file.array("paths"),
+            labels=file.array("labels"),
+            classes=tuple(file.array("classes")),
+            patients=roster.patients,
+            lesions=roster.lesions,
+            links=roster.links,
+            metadata={name: file.array(f"metadata/{n}") for n, name in enumerate(file.array("metadata_columns"))},
+            left_out=_left_out(file),
+        )
+        linked = {name: file.array(name) for name in ("pictures", "groups", "stamps")}
+        columns = [dataset.paths, dataset.labels, *linked.values(), *roster_arrays(roster).values()]
+        if view_features.shape != (len(dataset), embedder.views, embedder.width) or any(
+            len(column) != len(dataset) for column in (*columns, *dataset.metadata.values())
+        ):
+            raise ValueError("its arrays differ in size")
+        if not np.isin(dataset.labels, np.arange(-1, len(dataset.classes))).all():
+            raise ValueError("a label names no class")
+        content = sorted(item for item in file.checksums.items() if item[0] not in ("paths", "stamps"))
+    return Cache(
+        path=path,
+        embedder=embedder,
+        dataset=dataset,
+        roster=roster,
+        view_features=view_features.astype(np.float32, copy=False),
+        digest=hashlib.sha256(repr((embedder, content)).encode()).hexdigest()[:32],
+        **linked,
+    )
+
+
+def describe_cache(path: Path, *, check: bool = True) -> dict[str, Any]:
+    """Return a summary of a cache. The features of a large one are never read, and so not checked."""
+    with hdf5.reading(path, "cache") as file:
+        labels, classes = file.array("labels"), file.array("classes")
+        if check and path.stat().st_size <= _QUICK_TO_CHECK:
+            for name in filter(file.__contains__, ("features", "view_features", "thumbnails")):
+                file.array(name)
+        left_out = _left_out(file)
+        return {
+            "kind": "cache",
+            "path": str(path),
+            "format_version": hdf5.FORMAT_VERSION,
+            "embedder": file.attribute("embedder"),
+            "images": len(labels),
+            "classes": dict(
+                zip(classes, np.bincount(labels + 1, minlength=len(classes) + 1)[1:].tolist(), strict=True)
+            ),
+            "unlabelled": int((labels < 0).sum()),
+            "groups": int(np.count_nonzero(np.bincount(file.array("groups")))),
+            "copies": len(labels) - int(np.count_nonzero(np.bincount(file.array("pictures")))),
+            "metadata_columns": file.array("metadata_columns").tolist(),
+            "left_out_counts": dict(Counter(item.reason for item in left_out)),
+            "left_out": [item._asdict() for item in left_out],
+        }
+
+
+def only_cache() -> Path:
+    """Return the one cache in the default folder."""
+    found = sorted(path for path in FOLDER.glob("*.h5") if not path.name.startswith("."))
+    if not found:
+        raise TwostageError(f"there is no cache in {FOLDER}/. Make one with `twostage embed`, or name one.")
+    if len(found) > 1:
+        raise TwostageError(f"{FOLDER}/ holds several caches; name one of them: {', '.join(map(str, found))}.")
+    return found[0]

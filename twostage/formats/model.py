@@ -1,0 +1,207 @@
+"""A trained model: its record, its arithmetic and its HDF5 layout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from twostage._runtime.arrays import Array, Floats
+from twostage.data.records import Roster
+from twostage.errors import TwostageError
+from twostage.formats import hdf5
+from twostage.formats.embedder import Embedder, read_roster, roster_arrays
+
+FOLDER = Path("models")
+TINY = 1e-12
+"""Keeps the logarithm of a score finite."""
+_BLOCK = 2048
+
+
+class Layer(NamedTuple):
+    """A dense layer, laid out as in Keras."""
+
+    kernel: Floats
+    bias: Floats
+
+
+Layers: TypeAlias = tuple[Layer, ...]
+"""A head: dense layers with ReLU between them. A last layer of one unit is a sigmoid."""
+
+
+History: TypeAlias = dict[str, list[float]]
+"""Learning curves: a value of each name for each epoch."""
+
+
+class Calibration(NamedTuple):
+    """Probabilities are softmax(slope × log(mean score) + shifts)."""
+
+    slope: float
+    shifts: Floats
+
+
+class Outputs(NamedTuple):
+    """What a model makes of its input, each (N, classes) with rows that sum to one."""
+
+    mean: Any
+    """The mean over heads, before the decision rule or the calibration."""
+    decision: Any
+    """The largest is the predicted class."""
+    probabilities: Any
+
+
+def _dense(inputs: Floats, layer: Layer) -> Floats:
+    return (inputs.reshape(-1, inputs.shape[-1]) @ layer.kernel + layer.bias).reshape(*inputs.shape[:-1], -1)
+
+
+def softmax(logits: Any, xp: Any = np) -> Any:
+    """Return exp(z) / Σ exp(z) over the last axis."""
+    return normalised(xp.exp(logits - xp.max(logits, axis=-1, keepdims=True)), xp)
+
+
+def normalised(scores: Any, xp: Any = np) -> Any:
+    """Return the scores divided by their sum over the last axis."""
+    return scores / xp.sum(scores, axis=-1, keepdims=True)
+
+
+def head_scores(layers: Layers, inputs: Any, xp: Any = np, dense: Callable[[Any, Layer], Any] = _dense) -> Any:
+    """Return a head's score for each class."""
+    for layer in layers[:-1]:
+        inputs = xp.maximum(dense(inputs, layer), 0.0)
+    logits = dense(inputs, layers[-1])
+    if len(layers[-1].bias) == 1:
+        logits = xp.concatenate([logits * 0.0, logits], axis=-1)
+    return softmax(logits, xp)
+
+
+def fit_of(scores: Floats, labels: Array) -> dict[str, float]:
+    """Return the plain cross-entropy and the accuracy of validation scores: one point of the learning curves."""
+    loss = -np.log(scores[np.arange(len(labels)), labels] + TINY).mean()
+    return {"val_loss": float(loss), "val_accuracy": float((scores.argmax(axis=1) == labels).mean())}
+
+
+def calibrated(mean: Any, calibration: Calibration, xp: Any = np) -> Any:
+    """Return the probabilities that a calibration gives to mean scores."""
+    return softmax(xp.log(mean + TINY) * calibration.slope + calibration.shifts, xp)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Model:
+    """Everything from an embedder's features to a decision and a probability."""
+
+    embedder: Embedder
+    classes: tuple[str, ...]
+    centre: Floats
+    scale: Floats
+    """Features enter the heads as (features − centre) / scale."""
+    heads: tuple[Layers, ...]
+    """Several heads vote, and their mean score breaks ties."""
+    single_views: bool = False
+    """Whether the heads score each view, in place of the mean of the views."""
+    decision_weights: Floats
+    """The decision rule: the predicted class has the largest score × weight."""
+    calibration: Calibration
+    trained_on: Roster | None = None
+    card: dict[str, Any] = field(default_factory=dict)
+    """Provenance and held-out metrics."""
+    path: Path | None = None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Model({self.card.get('technique')} on {self.embedder}; classes {', '.join(self.classes)})"
+
+    def in_float32(self) -> "Model":
+        """Return the model with float32 constants, which is all that a LiteRT graph may hold."""
+        calibration = self.calibration._replace(shifts=self.calibration.shifts.astype(np.float32))
+        return replace(self, decision_weights=self.decision_weights.astype(np.float32), calibration=calibration)
+
+    def trace(self, view_features: Any, xp: Any = np, dense: Callable[[Any, Layer], Any] = _dense) -> Outputs:
+        """Return the outputs in the array library `xp`, so that NumPy and an exported graph share this code."""
+        if not self.single_views and view_features.shape[1] > 1:
+            view_features = xp.mean(view_features, axis=1, keepdims=True)
+        inputs = (view_features - self.centre) / self.scale
+        each = xp.stack([xp.mean(head_scores(head, inputs, xp, dense), axis=1) for head in self.heads], axis=1)
+        scores = mean = xp.mean(each, axis=1)
+        if len(self.heads) > 1:
+            votes = xp.sign(each - xp.max(each, axis=-1, keepdims=True)) + 1.0
+            scores = xp.sum(votes, axis=1) + mean * 0.5
+        decision = normalised((scores + TINY) * self.decision_weights, xp)
+        return Outputs(mean, decision, calibrated(mean, self.calibration, xp))
+
+    def outputs(self, view_features: Floats, rows: Array | None = None) -> Outputs:
+        """Return the outputs for (N, views, width) features, or for some of their rows."""
+        rows = np.arange(len(view_features)) if rows is None else rows
+        blocks = [self.trace(view_features[rows[start : start + _BLOCK]]) for start in range(0, len(rows), _BLOCK)]
+        return Outputs(*(np.concatenate(column).astype(np.float32) for column in zip(*blocks, strict=True)))
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse to write a model over anything but a model."""
+    try:
+        if path.exists():
+            read_model(path)
+    except TwostageError as error:
+        raise TwostageError(f"{error} Choose another output with -o, or replace it with --overwrite.") from error
+
+
+def write_model(model: Model, path: Path) -> None:
+    """Replace `path` with the model."""
+    arrays: dict[str, Array] = {name: getattr(model, name) for name in ("centre", "scale", "decision_weights")}
+    arrays["calibration_shifts"] = model.calibration.shifts
+    for number, head in enumerate(model.heads):
+        for depth, layer in enumerate(head):
+            arrays |= {f"heads/{number}/{depth}/{name}": values for name, values in layer._asdict().items()}
+    if model.trained_on:
+        arrays |= roster_arrays(model.trained_on, "trained_on/")
+    attributes = {
+        "embedder": model.embedder.attribute(),
+        "classes": model.classes,
+        "single_views": model.single_views,
+        "calibration_slope": model.calibration.slope,
+        "card": model.card,
+    }
+    hdf5.write(path, "model", arrays | model.embedder.arrays(), attributes)
+
+
+def read_model(path: Path) -> Model:
+    """Return the model at `path`, checked."""
+    with hdf5.reading(path, "model") as file:
+
+        def head(group: str) -> Layers:
+            depths = range(len(file.names(group)))
+            return tuple(Layer(*(file.array(f"{group}/{depth}/{name}") for name in Layer._fields)) for depth in depths)
+
+        model = Model(
+            embedder=Embedder.read(file),
+            classes=tuple(file.attribute("classes")),
+            centre=file.array("centre"),
+            scale=file.array("scale"),
+            heads=tuple(head(f"heads/{number}") for number in range(len(file.names("heads")))),
+            single_views=file.attribute("single_views"),
+            decision_weights=file.array("decision_weights"),
+            calibration=Calibration(file.attribute("calibration_slope"), file.array("calibration_shifts")),
+            trained_on=read_roster(file, "trained_on/") if "trained_on" in file else None,
+            card=file.attribute("card"),
+            path=path,
+        )
+        if model.trace(np.zeros((1, 1, model.embedder.width), np.float32)).decision.shape != (1, len(model.classes)):
+            raise ValueError("its heads do not match its classes")
+        return model
+
+
+def describe_model(path: Path) -> dict[str, Any]:
+    """Return the model card."""
+    model = read_model(path)
+    return {
+        "kind": "model",
+        "path": str(path),
+        "format_version": hdf5.FORMAT_VERSION,
+        "embedder": model.embedder.attribute(),
+        "classes": list(model.classes),
+        "heads": len(model.heads),
+        "decision_weights": dict(zip(model.classes, model.decision_weights.tolist(), strict=True)),
+        **model.card,
+    }

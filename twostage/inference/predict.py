@@ -1,0 +1,125 @@
+"""A model applied to images or to a cache."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from twostage._runtime.arrays import Floats, Strings, strings
+from twostage._runtime.csv_text import csv_cell
+from twostage._runtime.files import write_text
+from twostage._runtime.messages import log
+from twostage.data.records import Dataset, Roster, Searched
+from twostage.errors import TwostageError
+from twostage.formats.model import Model
+
+FORMATS = ("table", "isic")
+_ISIC_2019 = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK")
+_ISIC_2018 = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predicted:
+    """A model's output for each image and, where labels were given, its metrics."""
+
+    ids: Strings
+    classes: tuple[str, ...]
+    probabilities: Floats
+    """Calibrated."""
+    decision: Floats
+    """The largest is the predicted class, which may be a less probable but rarer one."""
+    metrics: dict[str, Any] | None = None
+    """Of the labelled images that the model was not trained on."""
+    seen: int = 0
+    """How many labelled images it was trained on, or on their lesions or patients."""
+    metrics_with_seen: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"Predicted({len(self.ids):,} images; classes {', '.join(self.classes)})"
+
+    @property
+    def predicted(self) -> Strings:
+        return strings(self.classes)[self.decision.argmax(axis=1)]
+
+    def csv(self, layout: str = "table") -> str:
+        """Return `image,predicted` and the probabilities, or the ISIC challenge's layout of the decision scores."""
+        texts, names, numbers = {"image": self.ids, "predicted": self.predicted}, self.classes, self.probabilities
+        if layout == "isic":
+            del texts["predicted"]
+            upper = [name.upper() for name in self.classes]
+            published = (
+                columns for columns in (_ISIC_2019, _ISIC_2018) if len(upper) > 2 and set(upper) <= set(columns)
+            )
+            names = next(published, self.classes)
+            numbers = self.decision @ np.array([[own == name.upper() for name in names] for own in upper], np.float32)
+        lines = [",".join(map(csv_cell, [*texts, *names]))]
+        for *words, values in zip(*texts.values(), numbers.tolist(), strict=True):
+            lines.append(",".join([*map(csv_cell, words), *(f"{value:#.7g}" for value in values)]))
+        return "\n".join(lines) + "\n"
+
+    def write(self, path: Path, layout: str = "table") -> None:
+        write_text(path, self.csv(layout))
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse to write predictions over anything but earlier predictions. A truth table has their ISIC header too."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        header, row = file.readline(100_000), file.readline(100_000)
+    if header and not (header.startswith(b"image,") and re.search(rb",\d\.\d{6,}(e-\d+)?\n$", row)):
+        raise TwostageError(f"{path} holds something other than predictions. Choose another -o, or add --overwrite.")
+
+
+def _scored(
+    model: Model, predicted: Predicted, dataset: Dataset, roster: Roster, earlier: Searched | None
+) -> Predicted:
+    from twostage.evaluation.classes import aligned, merged
+    from twostage.evaluation.cohorts import Cohort
+    from twostage.evaluation.intervals import score
+    from twostage.evaluation.predictions import Predictions
+
+    positive = model.classes.index(model.card["positive"]) if model.card.get("positive") else None
+    dataset = aligned(merged(dataset, model.card.get("merge", {})), model.classes, positive)
+    if unknown := {
+        name: n for name, n in zip(dataset.classes, dataset.counts, strict=True) if name not in model.classes
+    }:
+        listed = ", ".join(f"{name} ({count:,})" for name, count in unknown.items())
+        log.warning(f"The model lacks these classes, so their images are not scored: {listed}.")
+    labelled = np.flatnonzero(dataset.labels >= 0)
+    cohort = Cohort.of(dataset, roster, earlier)
+    rows = Predictions.of(cohort, labelled, predicted.decision[labelled]).known
+    seen = np.zeros(len(dataset), bool)
+    for trained in filter(None, (model.trained_on, model.embedder.seen)):
+        seen |= cohort.shared_with(trained) != ""
+    fresh = rows[~seen[rows.rows]]
+    return replace(
+        predicted,
+        metrics=score(fresh, model.classes, positive) if len(fresh) else None,
+        seen=len(rows) - len(fresh),
+        metrics_with_seen=score(rows, model.classes, positive) if len(fresh) < len(rows) else None,
+    )
+
+
+def apply(
+    model: Model,
+    dataset: Dataset,
+    roster: Roster,
+    view_features: Floats,
+    earlier: Searched | None,
+    *,
+    labels_given: bool,
+) -> Predicted:
+    """Return the model's output for each row, scored if the rows have labels of its classes."""
+    outputs = model.outputs(view_features)
+    predicted = Predicted(dataset.ids, model.classes, outputs.probabilities, outputs.decision)
+    try:
+        return _scored(model, predicted, dataset, roster, earlier) if dataset.classes else predicted
+    except TwostageError as error:
+        # Folder names and a cache's old labels need not be the model's classes, and prediction does not need them.
+        if labels_given:
+            raise
+        log.warning(f"Not scored: {error}")
+        return predicted

@@ -1,0 +1,1 @@
+"""The table of techniques, their SPECs and their samplers."""

@@ -1,0 +1,1 @@
+"""Exact nearest neighbours, searched once and shared between techniques and folds."""
