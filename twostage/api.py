@@ -151,11 +151,11 @@ def audit(cache: StrPath | None = None, *, test: StrPath | None = None) -> dict[
     """Return the copies, contradictions, overlap, thin classes and doubtful labels of a cache."""
     from twostage.auditing.findings import findings
     from twostage.evaluation.cohorts import Cohort
-    from twostage.experiment.audit_fits import doubted_labels
+    from twostage.experiment.audit_fits import label_issues
 
     source = caches.read_cache(Path(cache or caches.only_cache()))
-    found = findings(Cohort.of_cache(source), caches.read_cache(Path(test)).roster if test else None)
-    return {"cache": str(source.path), **found, **doubted_labels(source, _threads(None))}
+    found = findings(Cohort.of_cache(source), caches.read_cache(Path(test)).fingerprints if test else None)
+    return {"cache": str(source.path), **found, **label_issues(source, _threads(None))}
 
 
 def balance_all(
@@ -188,8 +188,8 @@ def balance_all(
     `techniques` is `all`, `paper`, SPECs, objects with `fit_resample`, or a mapping from names to any of those.
     """
     given = dict(locals())
-    from twostage.evaluation.splits import Protocol
-    from twostage.experiment.preparation import Classes, prepare
+    from twostage.evaluation.splits import SplitProtocol
+    from twostage.experiment.preparation import ClassOptions, prepare
     from twostage.experiment.sweep import sweep
     from twostage.heads.recipes import recipe_named
     from twostage.sampling.specs import techniques_from
@@ -199,13 +199,13 @@ def balance_all(
     if not isinstance(techniques, str):
         given["techniques"] = ",".join(technique.name for technique in chosen)
     settings = recipe_named(recipe, epochs=epochs, lr=lr, batch_size=batch_size, hidden=hidden)
-    protocol = Protocol(folds, split, split_column, repeats, seed)
+    protocol = SplitProtocol(folds, split, split_column, repeats, seed)
     folder = _report_folder(output, path.stem, [path, test])
-    classes = Classes(merge or {}, _names(drop_class), positive)
-    study = prepare(caches.read_cache(path), Path(test) if test else None, classes, protocol, _threads(jobs))
+    classes = ClassOptions(merge or {}, _names(drop_class), positive)
+    experiment = prepare(caches.read_cache(path), Path(test) if test else None, classes, protocol, _threads(jobs))
     with locked(folder / "results.json"):
         results = sweep(
-            study, chosen, settings, folder, rank_by=rank_by, by=_names(by), leaky=leaky, scheduler=scheduler
+            experiment, chosen, settings, folder, rank_by=rank_by, by=_names(by), leaky=leaky, scheduler=scheduler
         )
         return _publish(results, folder, _command(balance_all, [path], given))
 
@@ -231,9 +231,9 @@ def train(
     overwrite: bool = False,
 ) -> models.Model:
     """Train one technique on the whole cache, by default the winner of its sweep, and return the saved model."""
-    from twostage.evaluation.splits import Protocol
+    from twostage.evaluation.splits import SplitProtocol
     from twostage.experiment.final_model import train_model
-    from twostage.experiment.preparation import Classes, prepare
+    from twostage.experiment.preparation import ClassOptions, prepare
     from twostage.experiment.selection import choose
     from twostage.heads.recipes import changed
 
@@ -248,11 +248,13 @@ def train(
         technique,
         Path(from_report) if from_report else None,
         recipe,
-        Classes(merge or {}, _names(drop_class), positive),
+        ClassOptions(merge or {}, _names(drop_class), positive),
     )
     settings = changed(choice.recipe, epochs=epochs, lr=lr, batch_size=batch_size, hidden=hidden)
-    study = prepare(source, None, choice.classes, Protocol(folds, seed=seed), _threads(jobs), apart=choice.apart)
-    model = replace(train_model(study, choice.technique, settings, sensitivity or {}), path=target)
+    experiment = prepare(
+        source, None, choice.classes, SplitProtocol(folds, seed=seed), _threads(jobs), apart=choice.apart
+    )
+    model = replace(train_model(experiment, choice.technique, settings, sensitivity or {}), path=target)
     with locked(target):
         models.write_model(model, target)
     return model
@@ -273,7 +275,7 @@ def predict(
     """Apply a model to images or to a cache, and score it where there are labels."""
     from twostage.backbones.backbone import runnable
     from twostage.data.dataset import load_dataset, relabel
-    from twostage.data.records import Roster
+    from twostage.data.records import Fingerprints
     from twostage.embedding.stage import embed_dataset
     from twostage.inference.predict import FORMATS, apply, require_replaceable
 
@@ -289,13 +291,16 @@ def predict(
         cache = caches.read_cache(sources[0])
         loaded.embedder.require_same(cache.embedder, loaded.path, cache.path)
         dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column)
-        roster, features = Roster.of(dataset, cache.roster.hashes, cache.roster.thumbnails), cache.view_features
+        fingerprints, features = (
+            Fingerprints.of(dataset, cache.fingerprints.hashes, cache.fingerprints.thumbnails),
+            cache.view_features,
+        )
         earlier = cache.searched
     else:
         embedder = runnable(loaded.embedder, loaded.path)
         dataset = load_dataset(sources, labels=labels, id_column=id_column, label_column=label_column)
-        dataset, roster, features, _ = embed_dataset(dataset, embedder, engine)
-    predicted = apply(loaded, dataset, roster, features, earlier, labels_given=bool(labels))
+        dataset, fingerprints, features, _ = embed_dataset(dataset, embedder, engine)
+    predicted = apply(loaded, dataset, fingerprints, features, earlier, labels_given=bool(labels))
     if output:
         predicted.write(Path(output), format)
     return predicted
@@ -341,13 +346,13 @@ def finetune(
     given = dict(locals())
     from twostage.backbones.backbone import embedder_named
     from twostage.data.dataset import load_dataset
-    from twostage.evaluation.splits import Protocol
+    from twostage.evaluation.splits import SplitProtocol
     from twostage.finetuning.runs import runs_named
     from twostage.finetuning.schedules import schedule_named
 
     sources, embedder, runs = _paths(images), embedder_named(backbone, 1), runs_named(run)
     schedule = schedule_named(recipe, epochs=epochs, lr=lr, batch_size=batch_size, gamma=gamma)
-    protocol = Protocol(split=split, seed=seed)
+    protocol = SplitProtocol(split=split, seed=seed)
     folder = _report_folder(output, f"{_name_of(sources[0])}-finetune", [labels, metadata])
     columns = {"id_column": id_column, "label_column": label_column, "group_column": group_column}
     dataset = load_dataset(sources, labels=labels, metadata=metadata, **columns)

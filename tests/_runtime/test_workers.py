@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import twostage
-from twostage.experiment.fit_store import Shelf
-from twostage.experiment.fitting import Bench
+from twostage.experiment.fit_store import FitStore
+from twostage.experiment.fitting import TrainingData
 from twostage.sampling.neighbors import graph
 from twostage.sampling.neighbors.distances import Nearest
 
@@ -41,10 +41,12 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_dies(cluster, duri
     cache = cache_of(*blobs((400, 80, 40), width=64))
     twostage.balance_all(cache, output="local")
 
-    owner, name = (Shelf, "put") if during == "the fits" else (Nearest, "merge")
+    owner, name = (FitStore, "put") if during == "the fits" else (Nearest, "merge")
     calls, real, sent = count(), getattr(owner, name), []
     monkeypatch.setattr(owner, name, lambda *given: (next(calls) == 15 and workers[0].kill()) or real(*given))
-    monkeypatch.setattr(Bench, "__getstate__", lambda bench: sent.append(1) or vars(bench), raising=False)
+    monkeypatch.setattr(
+        TrainingData, "__getstate__", lambda training_data: sent.append(1) or vars(training_data), raising=False
+    )
     twostage.balance_all(cache, output="remote", scheduler=address)
     assert workers[0].wait(10) != 0
     assert Path("remote/predictions.csv").read_bytes() == Path("local/predictions.csv").read_bytes()

@@ -8,17 +8,17 @@ from twostage._runtime.arrays import strings
 from twostage.data.duplicates import copies
 from twostage.data.groups import link, overlap
 from twostage.data.images import read_image
-from twostage.data.records import Roster, Searched
+from twostage.data.records import EarlierSearch, Fingerprints
 
 
-def roster(count, **given):
+def fingerprints(count, **given):
     fields = dict.fromkeys(("ids", "hashes", "patients", "lesions", "links"), [""] * count) | given
     thumbnails = fields.pop("thumbnails", np.empty((count, 0, 32, 32), np.uint8))
-    return Roster(thumbnails=thumbnails, **{name: strings(values) for name, values in fields.items()})
+    return Fingerprints(thumbnails=thumbnails, **{name: strings(values) for name, values in fields.items()})
 
 
 def roster_of_files(paths):
-    return roster(len(paths), thumbnails=np.stack([read_image(str(path)).thumbnail for path in paths]))
+    return fingerprints(len(paths), thumbnails=np.stack([read_image(str(path)).thumbnail for path in paths]))
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def drawn(tmp_path):
 
 def test_groups_follow_any_chain_and_are_numbered_by_first_appearance():
     pictures, groups = link(
-        roster(
+        fingerprints(
             7,
             hashes=["z", "a", "b", "c", "d", "a", "e"],
             patients=["", "", "P 1", " p  1", "", "", "x"],
@@ -47,7 +47,7 @@ def test_groups_follow_any_chain_and_are_numbered_by_first_appearance():
 
 @pytest.mark.parametrize("placeholder", ["", " ", "NaN", "unknown", "N/A", "-1"])
 def test_placeholders_link_nothing(placeholder):
-    rows = roster(2, patients=[placeholder] * 2, lesions=[placeholder] * 2, links=[placeholder] * 2)
+    rows = fingerprints(2, patients=[placeholder] * 2, lesions=[placeholder] * 2, links=[placeholder] * 2)
     assert link(rows)[1].tolist() == [0, 1]
     assert overlap(rows, rows).tolist() == ["", ""]
 
@@ -74,7 +74,7 @@ def test_a_black_frame_does_not_make_two_lesions_one_picture(drawn, lesion):
 
 @pytest.mark.parametrize("count", [0, 1, 300])
 def test_flat_thumbnails_match_nothing(count):
-    rows = roster(count, thumbnails=np.full((count, 2, 32, 32), 99, np.uint8))
+    rows = fingerprints(count, thumbnails=np.full((count, 2, 32, 32), 99, np.uint8))
     assert link(rows)[0].tolist() == list(range(count))
 
 
@@ -101,22 +101,22 @@ def test_adding_and_removing_images_links_as_a_fresh_search_does(seed):
     random = np.random.default_rng(seed)
     # Random walks: an image is a copy of its nearest steps alone, so taking some away breaks the chain.
     walks = random.normal(128, 10, (6, 1, 32, 32)) + random.normal(0, 2, (6, 10, 32, 32)).cumsum(axis=1)
-    everything = roster(60, hashes=map(str, range(60)), thumbnails=walks.astype(np.uint8).reshape(60, 1, 32, 32))
+    everything = fingerprints(60, hashes=map(str, range(60)), thumbnails=walks.astype(np.uint8).reshape(60, 1, 32, 32))
     before, after = (everything.take(random.integers(60, size=random.integers(40, 200))) for _ in range(2))
     expected = link(after)
     assert expected[0].max() + 1 < len(set(after.hashes))
-    np.testing.assert_array_equal(link(after, Searched(before.hashes, link(before)[0])), expected)
+    np.testing.assert_array_equal(link(after, EarlierSearch(before.hashes, link(before)[0])), expected)
 
 
 def test_images_that_were_searched_are_not_searched_again(drawn, lesion, monkeypatch):
     rows = replace(drawn([lesion(0), lesion(1), lesion(0).resize((160, 120))]), hashes=strings("abc"))
-    earlier = Searched(rows.hashes, link(rows)[0])
+    earlier = EarlierSearch(rows.hashes, link(rows)[0])
     monkeypatch.delattr(copies, "_Tree")
     assert link(rows.take(np.array([2, 0, 1])), earlier)[0].tolist() == [0, 0, 1]
 
 
 def test_overlap_names_the_strongest_thing_shared():
-    ours = roster(
+    ours = fingerprints(
         6,
         hashes=["h", "1", "2", "3", "4", "5"],
         ids=["isic_1", "ISIC_1_downsampled.JPG", "a", "b", "c", "d"],
@@ -124,15 +124,15 @@ def test_overlap_names_the_strongest_thing_shared():
         patients=["p", "p", "p", "P ", "", "l"],
         links=["g", "g", "g", "g", "g", ""],
     )
-    theirs = roster(1, hashes=["h"], ids=["ISIC_1"], lesions=["l"], patients=["p"], links=["g"])
+    theirs = fingerprints(1, hashes=["h"], ids=["ISIC_1"], lesions=["l"], patients=["p"], links=["g"])
     assert overlap(ours, theirs).tolist() == ["picture", "id", "lesion", "patient", "group", ""]
 
 
 def test_overlap_sees_copies_only_where_both_sides_have_thumbnails(drawn, lesion):
     ours = drawn([lesion(0), lesion(1), lesion(1)])
     assert overlap(ours, drawn([lesion(0).resize((160, 120))])).tolist() == ["picture", "", ""]
-    assert overlap(ours, roster(2)).tolist() == ["", "", ""]
-    assert overlap(roster(2), ours).tolist() == ["", ""]
+    assert overlap(ours, fingerprints(2)).tolist() == ["", "", ""]
+    assert overlap(fingerprints(2), ours).tolist() == ["", ""]
 
 
 def test_the_repeats_of_isic_2016_are_found_and_nothing_else(shared):

@@ -3,7 +3,7 @@ import pytest
 
 from twostage import TwostageError
 from twostage.evaluation.cohorts import Cohort
-from twostage.evaluation.splits import Protocol, assign, plan
+from twostage.evaluation.splits import SplitProtocol, assign, plan
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -13,7 +13,7 @@ from twostage.evaluation.splits import Protocol, assign, plan
 def test_no_group_crosses_a_fold_and_every_class_trains(protocol, seed, blobs, cache_of):
     features, labels = blobs((200, 60, 12), seed=seed)
     groups = np.random.default_rng(seed).integers(110, size=len(labels))
-    folds = plan(Cohort.of_cache(cache_of(features, labels, groups=groups)), Protocol(**protocol, seed=seed)).folds
+    folds = plan(Cohort.of_cache(cache_of(features, labels, groups=groups)), SplitProtocol(**protocol, seed=seed)).folds
     for fold in folds:
         sides = [
             set(groups[rows]) for rows in (fold.training, *(r for part, r in fold.scored.items() if part != "training"))
@@ -40,4 +40,4 @@ def test_each_class_is_dealt_in_proportion(shares):
 )
 def test_an_impossible_protocol_is_refused(options):
     with pytest.raises(TwostageError, match=r"--(split|folds)"):
-        Protocol(**options)
+        SplitProtocol(**options)

@@ -40,19 +40,19 @@ def test_the_backbone_changes_and_no_validation_lesion_trains(unbroken, model):
 def test_a_resumed_run_ends_where_an_unbroken_one_does(lesions, unbroken, monkeypatch, capsys):
     from twostage.finetuning import loop
 
-    learners, states, batches, make = [], [], loop.Course.batches, loop.Learner
+    trainers, states, batches, make = [], [], loop.RunPlan.batches, loop.Trainer
 
-    def stopped_once(course, epoch):
+    def stopped_once(run_plan, epoch):
         if epoch:
-            network = learners[-1].network
+            network = trainers[-1].network
             variables = *network.trainable_variables, *network.non_trainable_variables, *network.optimizer.variables
-            states.append(([variable.numpy() for variable in variables], next(batches(course, epoch))))
+            states.append(([variable.numpy() for variable in variables], next(batches(run_plan, epoch))))
             if len(states) == 1:
                 raise KeyboardInterrupt
-        return batches(course, epoch)
+        return batches(run_plan, epoch)
 
-    monkeypatch.setattr(loop, "Learner", lambda *given: learners.append(make(*given)) or learners[-1])
-    monkeypatch.setattr(loop.Course, "batches", stopped_once)
+    monkeypatch.setattr(loop, "Trainer", lambda *given: trainers.append(make(*given)) or trainers[-1])
+    monkeypatch.setattr(loop.RunPlan, "batches", stopped_once)
     with pytest.raises(KeyboardInterrupt):
         twostage.finetune(lesions[0], labels=lesions[1], run="augmented-focal", output="run", **SMALL)
     resumed = twostage.finetune(lesions[0], labels=lesions[1], run="augmented-focal", output="run", **SMALL)
@@ -104,9 +104,9 @@ def test_the_default_run_and_its_leaky_twin_go_through_the_command_line(lesions,
 
 
 def test_a_loss_that_turns_nan_stops_the_run_with_the_cause(lesions, monkeypatch):
-    from twostage.finetuning import trainer as learner
+    from twostage.finetuning import trainer
 
-    monkeypatch.setattr(learner, "keras_loss", lambda loss: lambda labels, logits: logits[:, 0] * np.nan)
+    monkeypatch.setattr(trainer, "keras_loss", lambda loss: lambda labels, logits: logits[:, 0] * np.nan)
     with pytest.raises(
         twostage.TwostageError, match=r"original: the loss turned NaN in epoch 1 at a learning rate of 0\.1"
     ):

@@ -10,9 +10,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from twostage import Head
 from twostage.heads import losses
 from twostage.heads.mlp import initial_state, layers_of
-from twostage.heads.mlp_kernels import Dropout, Inputs, descend
+from twostage.heads.mlp_kernels import Dropout, Inputs, train_epoch
 from twostage.heads.recipes import RECIPES
-from twostage.sampling.rows import Rows
+from twostage.sampling.rows import VirtualRows
 
 
 @pytest.mark.parametrize("decay", [0.0, 0.5], ids=["adam", "adamw"])
@@ -29,11 +29,11 @@ def test_the_head_follows_keras_for_100_steps(counts, decay, blobs):
     optimizer = keras.optimizers.Adam(1e-3, weight_decay=decay or None)
     optimizer.exclude_from_weight_decay(var_names=["bias"])
     network.compile(optimizer, "binary_crossentropy" if two else "sparse_categorical_crossentropy")
-    data = Inputs(features, *Rows.of(features).parts, labels, np.zeros(50, np.float32), np.ones(50, np.float32))
+    data = Inputs(features, *VirtualRows.of(features).parts, labels, np.zeros(50, np.float32), np.ones(50, np.float32))
     dropout = Dropout(np.ones(50, np.float32), np.ones(128, np.float32), np.zeros(32, np.int64))
     for step in range(100):
         batch = random.permutation(len(labels))[:32]
-        ours, _ = descend(
+        ours, _ = train_epoch(
             state, data, batch, dropout, losses.cross_entropy(np.array(counts)), 32, np.array([1e-3]), decay, step
         )
         network.reset_metrics()

@@ -8,7 +8,7 @@ from imblearn import combine, over_sampling, under_sampling
 
 import twostage
 from twostage._runtime.threads import one_thread
-from twostage.experiment.fitting import Bench, draw, fit
+from twostage.experiment.fitting import TrainingData, draw, fit
 from twostage.formats.embedder import Embedder
 from twostage.heads.recipes import recipe_named
 from twostage.sampling.specs import technique_from
@@ -19,10 +19,12 @@ every_technique = pytest.mark.parametrize("technique", TECHNIQUES, ids=lambda te
 both_shapes = pytest.mark.parametrize("counts", [(200, 45), (220, 110, 30, 24)], ids=["two", "four"])
 
 
-def bench_of(features, labels, views=1):
+def training_data_of(features, labels, views=1):
     noise = np.random.default_rng(1).normal(size=(len(labels), views, features.shape[1])) * 0.1 * (views > 1)
     embedder = replace(Embedder.imported("test", features.shape[1]), views=views)
-    return Bench(embedder, tuple("abcd"[: labels.max() + 1]), (features[:, None] + noise).astype(np.float32), labels)
+    return TrainingData(
+        embedder, tuple("abcd"[: labels.max() + 1]), (features[:, None] + noise).astype(np.float32), labels
+    )
 
 
 def library_sampler(name, labels, seed):
@@ -62,9 +64,9 @@ def library_sampler(name, labels, seed):
 def test_sampled_rows_are_imbalanced_learns_own(name, counts, width, blobs):
     features, labels = blobs(counts, width, spread=2 / width**0.5)
     training = np.flatnonzero(np.arange(len(labels)) % 5)
-    bench = bench_of(features, labels)
+    training_data = training_data_of(features, labels)
     with one_thread():
-        ours = draw(bench, bench.sample(training), technique_from(name), 7)[0][0]
+        ours = draw(training_data, training_data.sample(training), technique_from(name), 7)[0][0]
     rows, theirs = library_sampler(name, labels[training], 7).fit_resample(features[training], labels[training])
     np.testing.assert_array_equal(ours.labels, theirs)
     np.testing.assert_allclose(ours.rows.dense(), rows, atol=1e-4)
@@ -79,7 +81,7 @@ def test_held_out_rows_never_change_the_model(technique, counts, blobs):
     other_labels = np.where(held, labels[::-1], labels)
     with one_thread():
         first, second = (
-            fit(bench_of(x, y, views=8), np.flatnonzero(~held), technique, QUICK, 3, np.flatnonzero(held)).model
+            fit(training_data_of(x, y, views=8), np.flatnonzero(~held), technique, QUICK, 3, np.flatnonzero(held)).model
             for x, y in ((features, labels), (other_features, other_labels))
         )
     for name in ("centre", "scale", "decision_weights", "heads"):
@@ -100,8 +102,8 @@ def test_jobs_and_the_other_techniques_change_no_number(counts, blobs, cache_of)
 
 def test_augment_uses_each_view_once_and_single_views_for_every_class(blobs):
     features, labels = blobs((120, 40, 10))
-    bench = bench_of(features, labels, views=8)
-    sample, notes = draw(bench, bench.sample(np.arange(170)), technique_from("augment"), 0)
+    training_data = training_data_of(features, labels, views=8)
+    sample, notes = draw(training_data, training_data.sample(np.arange(170)), technique_from("augment"), 0)
     images, views = np.divmod(sample[0].rows.left, 8)
     assert sample[0].counts.tolist() == [120, 120, 80]
     assert len(set(sample[0].rows.left)) == 320 and set(images) == set(range(170))
@@ -112,19 +114,23 @@ def test_augment_uses_each_view_once_and_single_views_for_every_class(blobs):
 
 def test_bagging_is_a_majority_vote(blobs):
     features, labels = blobs((200, 40, 30), spread=0.4)
-    bench = bench_of(features, labels)
-    model = fit(bench, np.arange(270), technique_from("bagging:members=5"), QUICK, 0).model
-    each = [replace(model, heads=(head,)).outputs(bench.view_features).decision.argmax(1) for head in model.heads]
+    training_data = training_data_of(features, labels)
+    model = fit(training_data, np.arange(270), technique_from("bagging:members=5"), QUICK, 0).model
+    each = [
+        replace(model, heads=(head,)).outputs(training_data.view_features).decision.argmax(1) for head in model.heads
+    ]
     votes = np.eye(3)[each].sum(axis=0)
-    chosen = model.outputs(bench.view_features).decision.argmax(1)
+    chosen = model.outputs(training_data.view_features).decision.argmax(1)
     assert (votes.max(axis=1) < 5).any()
     np.testing.assert_array_equal(votes[np.arange(270), chosen], votes.max(axis=1))
 
 
 def test_threshold_divides_the_plain_scores_by_the_priors(blobs):
-    bench = bench_of(*blobs((200, 40, 10)))
+    training_data = training_data_of(*blobs((200, 40, 10)))
     plain, moved = (
-        fit(bench, np.arange(250), technique_from(name), QUICK, 0).model.outputs(bench.view_features).decision
+        fit(training_data, np.arange(250), technique_from(name), QUICK, 0)
+        .model.outputs(training_data.view_features)
+        .decision
         for name in ("none", "threshold")
     )
     expected = plain / [200, 40, 10]

@@ -14,7 +14,7 @@ kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"}
 summing_kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
 
 
-class _Notice(event.Listener):
+class _CompileNotice(event.Listener):
     """Explains the wait when a kernel is not in Numba's cache."""
 
     given = False
@@ -28,4 +28,4 @@ class _Notice(event.Listener):
         pass
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _CompileNotice())

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from twostage._runtime.arrays import Mask
-from twostage.data.records import Roster
+from twostage.data.records import Fingerprints
 from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.splits import DEFAULT_FOLDS
 
@@ -20,7 +20,7 @@ def _sets(cohort: Cohort, rows: Mask) -> list[list[dict[str, Any]]]:
     return list(sets.values())
 
 
-def findings(cohort: Cohort, test: Roster | None) -> dict[str, Any]:
+def findings(cohort: Cohort, test: Fingerprints | None) -> dict[str, Any]:
     """Return the copies, contradictions, thin classes and overlap with a test set."""
     groups = dict(zip(cohort.dataset.classes, cohort.group_counts().tolist(), strict=True))
     found = {

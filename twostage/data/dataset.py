@@ -13,7 +13,7 @@ from twostage._runtime.messages import log
 from twostage.data import columns
 from twostage.data.folders import find_images, folder_classes, folder_splits
 from twostage.data.labels import Labels, column_labels, encode, find_labels, tidy
-from twostage.data.matching import Catalogue, Match
+from twostage.data.matching import ImageLookup, Match
 from twostage.data.names import group_key
 from twostage.data.records import SPLIT_COLUMN, Dataset, LeftOut
 from twostage.data.tables import read_table
@@ -117,12 +117,12 @@ def _read_tables(
 ) -> list[Match]:
     if not any(paths):
         return []
-    catalogue = Catalogue(np.where(dataset.paths == "", dataset.ids, dataset.paths).tolist())
+    lookup = ImageLookup(np.where(dataset.paths == "", dataset.ids, dataset.paths).tolist())
     is_heading = partial(columns.is_heading, given=[id_column, *given])
-    tables = [read_table(path, is_heading=is_heading, is_id=catalogue.__contains__) for path in paths if path]
+    tables = [read_table(path, is_heading=is_heading, is_id=lookup.__contains__) for path in paths if path]
     if id_column:
         columns.locate(tables, id_column, "--id-column")
-    return [catalogue.match(table, table.find(id_column) if id_column else None) for table in tables]
+    return [lookup.match(table, table.find(id_column) if id_column else None) for table in tables]
 
 
 def _spread(match: Match, values: Strings, count: int) -> tuple[Strings, dict[int, list[str]]]:

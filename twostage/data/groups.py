@@ -8,42 +8,42 @@ import numpy as np
 from twostage._runtime.arrays import Ints, Mask, Pixels, Strings
 from twostage.data.duplicates.copies import find_copies
 from twostage.data.names import group_key, image_key
-from twostage.data.records import Roster, Searched
+from twostage.data.records import EarlierSearch, Fingerprints
 
 
-def link(roster: Roster, earlier: Searched | None = None) -> tuple[Ints, Ints]:
+def link(fingerprints: Fingerprints, earlier: EarlierSearch | None = None) -> tuple[Ints, Ints]:
     """Return each row's picture and group, numbered in order of first appearance.
 
     Copies share a picture. Rows joined by any chain of pictures, patients, lesions and links share a group.
     Images that were searched `earlier` are not compared with each other again.
     """
-    known = _carried_over(roster.hashes, *earlier) if earlier else np.full(len(roster.ids), -1)
-    pictures, rows = _pictures(roster.hashes, roster.thumbnails, known < 0), np.flatnonzero(known >= 0)
+    known = _carried_over(fingerprints.hashes, *earlier) if earlier else np.full(len(fingerprints.ids), -1)
+    pictures, rows = _pictures(fingerprints.hashes, fingerprints.thumbnails, known < 0), np.flatnonzero(known >= 0)
     _, first, which = np.unique(known[rows], return_index=True, return_inverse=True)
     _join(pictures, rows, rows[first[which]])
     groups = pictures.copy()
-    for values in (roster.patients, roster.lesions, roster.links):
+    for values in (fingerprints.patients, fingerprints.lesions, fingerprints.links):
         _join(groups, np.arange(len(groups)), _firsts(_keys(values, group_key)))
     return np.unique(pictures, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
 
 
-def overlap(roster: Roster, other: Roster) -> Strings:
+def overlap(fingerprints: Fingerprints, other: Fingerprints) -> Strings:
     """Return for each row "", or the first of "picture", "id", "lesion", "patient" and "group" that `other` shares."""
-    count = len(roster.ids)
-    views = min(roster.thumbnails.shape[1], other.thumbnails.shape[1])
+    count = len(fingerprints.ids)
+    views = min(fingerprints.thumbnails.shape[1], other.thumbnails.shape[1])
     pictures = _pictures(
-        np.concatenate([roster.hashes, other.hashes]),
-        np.concatenate([roster.thumbnails[:, :views], other.thumbnails[:, :views]]),
+        np.concatenate([fingerprints.hashes, other.hashes]),
+        np.concatenate([fingerprints.thumbnails[:, :views], other.thumbnails[:, :views]]),
         # Every pair across the two sets has a row in the smaller.
         np.repeat([count <= len(other.ids), count > len(other.ids)], [count, len(other.ids)]),
     )
     shared = np.full(count, "", dtype=object)
     shared[np.isin(pictures[:count], pictures[count:])] = "picture"
     for name, key, ours, theirs in (
-        ("id", image_key, roster.ids, other.ids),
-        ("lesion", group_key, roster.lesions, other.lesions),
-        ("patient", group_key, roster.patients, other.patients),
-        ("group", group_key, roster.links, other.links),
+        ("id", image_key, fingerprints.ids, other.ids),
+        ("lesion", group_key, fingerprints.lesions, other.lesions),
+        ("patient", group_key, fingerprints.patients, other.patients),
+        ("group", group_key, fingerprints.links, other.links),
     ):
         known = set(_keys(theirs, key)) - {""}
         shared[np.fromiter(map(known.__contains__, _keys(ours, key)), bool) & (shared == "")] = name

@@ -23,7 +23,7 @@ class Match(NamedTuple):
     """The image of each row, or -1."""
 
 
-class Catalogue:
+class ImageLookup:
     """The images' paths, or their ids where they have none, looked up by the ids that tables use for them."""
 
     def __init__(self, names: Sequence[str]) -> None:

@@ -21,7 +21,7 @@ PART_NAMES = {
 """The usual lower-case spellings of a split's parts."""
 
 
-class Searched(NamedTuple):
+class EarlierSearch(NamedTuple):
     """What an earlier search for copies found."""
 
     hashes: Strings
@@ -78,7 +78,7 @@ class Dataset:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roster:
+class Fingerprints:
     """Everything by which an image, its lesion or its patient can be recognised again."""
 
     ids: Strings

@@ -14,7 +14,7 @@ _SECONDS = 5
 _COLUMNS = "hashes", "thumbnails", "features"
 
 
-class Pieces:
+class EmbeddingCheckpoint:
     """The unfinished work on one cache with one embedder."""
 
     def __init__(self, cache: Path, embedder: Embedder) -> None:

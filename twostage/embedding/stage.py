@@ -19,8 +19,8 @@ from twostage._runtime.workers import workers
 from twostage.backbones.engines import Embedded, Engine, embed_files
 from twostage.data.groups import link
 from twostage.data.images import THUMBNAIL, UnreadableImage, file_hash
-from twostage.data.records import Dataset, LeftOut, Roster, announce
-from twostage.embedding.checkpoint import Pieces
+from twostage.data.records import Dataset, Fingerprints, LeftOut, announce
+from twostage.embedding.checkpoint import EmbeddingCheckpoint
 from twostage.errors import TwostageError
 from twostage.evaluation.classes import renumbered
 from twostage.formats.cache import Cache, read_cache, table_arrays, write_cache
@@ -43,7 +43,9 @@ def _stamp(path: str, now: int) -> str:
 
 def file_hashes(paths: Strings, stamps: Strings | None = None, old: Cache | None = None) -> Strings:
     """Return each file's hash, or blank where it cannot be read. Files that the old cache stamped are not read."""
-    known = dict(zip(zip(old.dataset.paths, old.stamps, strict=True), old.roster.hashes, strict=True)) if old else {}
+    known = (
+        dict(zip(zip(old.dataset.paths, old.stamps, strict=True), old.fingerprints.hashes, strict=True)) if old else {}
+    )
 
     def hash_of(path: str, stamp: str) -> str:
         with suppress(UnreadableImage):
@@ -92,7 +94,7 @@ def embed_dataset(
     hashes: Strings | None = None,
     known: Iterable[Embedded] = (),
     keep: Callable[[Embedded], None] = lambda image: None,
-) -> tuple[Dataset, Roster, Floats, list[int]]:
+) -> tuple[Dataset, Fingerprints, Floats, list[int]]:
     """Return the readable rows, their roster, their features and their positions. `known` images are not embedded."""
     features = np.empty((len(dataset), embedder.views, embedder.width), np.float32)
     thumbnails = np.empty((len(dataset), 2, *THUMBNAIL), np.uint8)
@@ -119,7 +121,7 @@ def embed_dataset(
     if causes:
         found, thumbnails, features = found[kept], thumbnails[kept], features[kept]
     announce(dataset.left_out)
-    return dataset, Roster.of(dataset, found, thumbnails), features, kept
+    return dataset, Fingerprints.of(dataset, found, thumbnails), features, kept
 
 
 def replaceable(output: Path, embedder: Embedder, overwrite: bool) -> Cache | None:
@@ -141,7 +143,7 @@ def replaceable(output: Path, embedder: Embedder, overwrite: bool) -> Cache | No
 
 def require_common(old: Cache | None, hashes: Strings, overwrite: bool) -> None:
     """Refuse to replace a cache of other images, unless told to overwrite."""
-    if old and not overwrite and set(hashes).isdisjoint(old.roster.hashes):
+    if old and not overwrite and set(hashes).isdisjoint(old.fingerprints.hashes):
         raise TwostageError(
             f"{old.path} holds {len(old.dataset):,} other images, and none of these. "
             "Choose another output with -o, or replace it with --overwrite."
@@ -152,22 +154,22 @@ def store(
     output: Path,
     embedder: Embedder,
     dataset: Dataset,
-    roster: Roster,
+    fingerprints: Fingerprints,
     features: Floats,
     stamps: Strings,
     old: Cache | None,
 ) -> Cache:
     """Link the rows into groups and write the cache, unless `old` is that very cache."""
-    if old and np.array_equal(old.roster.hashes, roster.hashes) and np.array_equal(old.stamps, stamps):
+    if old and np.array_equal(old.fingerprints.hashes, fingerprints.hashes) and np.array_equal(old.stamps, stamps):
         before, now = table_arrays(old.dataset), table_arrays(dataset)
         if before.keys() == now.keys() and all(np.array_equal(before[name], now[name]) for name in now):
             return old
-    pictures, groups = link(roster, old.searched if old else None)
+    pictures, groups = link(fingerprints, old.searched if old else None)
     cache = Cache(
         path=output,
         embedder=embedder,
         dataset=dataset,
-        roster=roster,
+        fingerprints=fingerprints,
         view_features=features,
         pictures=pictures,
         groups=groups,
@@ -182,18 +184,18 @@ def update_cache(
 ) -> Cache:
     """Bring the cache at `output` up to date with the dataset."""
     with locked(output):
-        old, pieces = replaceable(output, embedder, overwrite), Pieces(output, embedder)
+        old, pieces = replaceable(output, embedder, overwrite), EmbeddingCheckpoint(output, embedder)
         now = time.time_ns()
         stamps = strings(_stamp(path, now) for path in dataset.paths)
         hashes = file_hashes(dataset.paths, stamps, old) if old or any(pieces) else None
         if hashes is not None:
             require_common(old, hashes, overwrite)
-        stored = map(Embedded, old.roster.hashes, old.roster.thumbnails, old.view_features) if old else ()
+        stored = map(Embedded, old.fingerprints.hashes, old.fingerprints.thumbnails, old.view_features) if old else ()
         try:
-            dataset, roster, features, kept = embed_dataset(
+            dataset, fingerprints, features, kept = embed_dataset(
                 dataset, embedder, engine, scheduler, hashes=hashes, known=chain(stored, pieces), keep=pieces.add
             )
-            cache = store(output, embedder, dataset, roster, features, stamps[kept], old)
+            cache = store(output, embedder, dataset, fingerprints, features, stamps[kept], old)
         except BaseException:
             with suppress(TwostageError):
                 pieces.save()
@@ -207,9 +209,9 @@ def import_cache(dataset: Dataset, features: Floats, name: str, output: Path, *,
     embedder = Embedder.imported(name, features.shape[1])
     features = np.ascontiguousarray(features)
     hashes = strings(hashlib.sha256(row.data).hexdigest()[:32] for row in features)
-    roster = Roster.of(dataset, hashes, np.empty((len(dataset), 0, *THUMBNAIL), np.uint8))
+    fingerprints = Fingerprints.of(dataset, hashes, np.empty((len(dataset), 0, *THUMBNAIL), np.uint8))
     announce(dataset.left_out)
     with locked(output):
         old = replaceable(output, embedder, overwrite)
         require_common(old, hashes, overwrite)
-        return store(output, embedder, dataset, roster, features[:, None], np.full(len(dataset), "", object), old)
+        return store(output, embedder, dataset, fingerprints, features[:, None], np.full(len(dataset), "", object), old)

@@ -5,12 +5,12 @@ from typing import Any
 
 from twostage.evaluation.intervals import score
 from twostage.evaluation.predictions import Predictions
-from twostage.evaluation.splits import Plan
+from twostage.evaluation.splits import SplitPlan
 from twostage.formats.results import versions
 
 
 def model_card(
-    plan: Plan,
+    plan: SplitPlan,
     held_out: Predictions,
     *,
     technique: str,

@@ -9,7 +9,7 @@ import numpy as np
 
 from twostage._runtime.arrays import Array, Ints, Mask, Strings, strings
 from twostage.data.groups import link, overlap
-from twostage.data.records import Dataset, LeftOut, Roster, Searched
+from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut
 from twostage.errors import TwostageError
 from twostage.evaluation.classes import Merges, merged, renumbered
 from twostage.formats.cache import Cache
@@ -23,19 +23,19 @@ class Cohort:
     """Rows in play. Those that were set aside are in `dataset.left_out`."""
 
     dataset: Dataset
-    roster: Roster
+    fingerprints: Fingerprints
     pictures: Ints
     groups: Ints
     rows: Ints
     """Positions in the cache that the cohort came from."""
 
     @classmethod
-    def of(cls, dataset: Dataset, roster: Roster, earlier: Searched | None = None) -> Self:
-        return cls(dataset, roster, *link(roster, earlier), np.arange(len(dataset)))
+    def of(cls, dataset: Dataset, fingerprints: Fingerprints, earlier: EarlierSearch | None = None) -> Self:
+        return cls(dataset, fingerprints, *link(fingerprints, earlier), np.arange(len(dataset)))
 
     @classmethod
     def of_cache(cls, cache: Cache) -> Self:
-        return cls(cache.dataset, cache.roster, cache.pictures, cache.groups, np.arange(len(cache.dataset)))
+        return cls(cache.dataset, cache.fingerprints, cache.pictures, cache.groups, np.arange(len(cache.dataset)))
 
     def without(self, gone: Mask, reason: str | Strings) -> Self:
         """Return the cohort less some rows, which are listed with one reason or with one each."""
@@ -46,7 +46,9 @@ class Cohort:
         listed = tuple(map(LeftOut, self.dataset.ids[gone], reasons, names))
         kept = np.flatnonzero(~gone)
         dataset = replace(self.dataset.take(kept), left_out=self.dataset.left_out + listed)
-        return type(self)(dataset, self.roster.take(kept), self.pictures[kept], self.groups[kept], self.rows[kept])
+        return type(self)(
+            dataset, self.fingerprints.take(kept), self.pictures[kept], self.groups[kept], self.rows[kept]
+        )
 
     def select(self, array: Array) -> Array:
         """Return the cohort's rows of an array over the cache, without a copy where that is all of them."""
@@ -68,9 +70,9 @@ class Cohort:
         one_label[self.pictures[labelled]] = labels[labelled]
         return labelled & np.isin(self.pictures, self.pictures[labelled & (labels != one_label[self.pictures])])
 
-    def shared_with(self, other: Roster) -> Strings:
+    def shared_with(self, other: Fingerprints) -> Strings:
         """Return what each row shares with another set, directly or through its group; blank if nothing."""
-        shared = overlap(self.roster, other)
+        shared = overlap(self.fingerprints, other)
         shared[np.isin(self.pictures, self.pictures[shared == "picture"])] = "picture"
         shared[self.whole_groups(shared != "") & (shared == "")] = "group"
         return shared
@@ -78,12 +80,12 @@ class Cohort:
     def grouping(self) -> str:
         """Return in words how the rows are grouped."""
         columns = {
-            "patient": self.roster.patients,
-            "lesion": self.roster.lesions,
-            "the group column": self.roster.links,
+            "patient": self.fingerprints.patients,
+            "lesion": self.fingerprints.lesions,
+            "the group column": self.fingerprints.links,
         }
         links = [name for name, values in columns.items() if values.any()]
-        copies = "copies of a picture" if self.roster.thumbnails.shape[1] else "identical features"
+        copies = "copies of a picture" if self.fingerprints.thumbnails.shape[1] else "identical features"
         by = f"{', '.join(links)} and {copies}" if links else f"{copies} only (no patient or lesion ids were given)"
         return f"{len(self.rows):,} images in {len(np.unique(self.groups)):,} groups, linked by {by}"
 
@@ -96,7 +98,9 @@ def labelled(cohort: Cohort, merge: Merges, drop: Sequence[str]) -> Cohort:
     return cohort.without(cohort.contradicted(), CONTRADICTED)
 
 
-def trainable(cohort: Cohort, source: object, merge: Merges, drop: Sequence[str], test: Roster | None = None) -> Cohort:
+def trainable(
+    cohort: Cohort, source: object, merge: Merges, drop: Sequence[str], test: Fingerprints | None = None
+) -> Cohort:
     """Return the rows that can be split: labelled, apart from the test set, in classes of two groups or more."""
     # Before unlabelled rows go, since one of them may be what links a group to the test set.
     shared = cohort.shared_with(test) if test else None

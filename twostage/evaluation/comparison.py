@@ -13,7 +13,7 @@ from twostage.errors import TwostageError
 from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.intervals import LEVEL, RESAMPLES, degrees_of_freedom, evaluate, resample, score
 from twostage.evaluation.predictions import Predictions
-from twostage.evaluation.splits import Plan, Protocol, column_of
+from twostage.evaluation.splits import SplitPlan, SplitProtocol, column_of
 from twostage.evaluation.verdicts import judge
 from twostage.formats.results import METRIC_TITLES, PARTS, Results, versions
 
@@ -89,7 +89,7 @@ def _unknown(rows: Predictions, names: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
-def protocol_record(plan: Plan, protocol: Protocol, rank_by: str) -> dict[str, Any]:
+def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> dict[str, Any]:
     """Return how rows were split and grouped, as results.json holds it."""
     dataset = plan.cohort.dataset
     scored = np.unique(np.concatenate([fold.scored.get("validation", fold.training[:0]) for fold in plan.folds]))
@@ -175,4 +175,4 @@ def compare(
         "left_out": left_out,
     }
     held_out = {e.record["name"]: {p: rows for p, rows in e.parts.items() if p != "training"} for e in scored}
-    return Results(data, held_out, {"validation": cohort.dataset, "test": tested.dataset}, cohort.roster.hashes)
+    return Results(data, held_out, {"validation": cohort.dataset, "test": tested.dataset}, cohort.fingerprints.hashes)

@@ -29,7 +29,7 @@ class Fold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Protocol:
+class SplitProtocol:
     """What the user asked for. At most one of `folds`, `split` and `column` is set."""
 
     folds: int | None = None
@@ -54,7 +54,7 @@ class Protocol:
         """Return the seed of a fold. Every technique gets the same one."""
         return (self.seed + 1000 * position) % 2**31
 
-    def following(self, dataset: Dataset) -> "Protocol":
+    def following(self, dataset: Dataset) -> "SplitProtocol":
         """Return the protocol, with the split of train/, val/ and test/ folders unless the user chose another."""
         parts = set(dataset.metadata.get(SPLIT_COLUMN, ())) - {""}
         if len(parts) < 2 or self.column is not None:
@@ -65,7 +65,7 @@ class Protocol:
         return self
 
 
-class Plan(NamedTuple):
+class SplitPlan(NamedTuple):
     """The fits of a protocol, on the rows that it keeps."""
 
     cohort: Cohort
@@ -125,7 +125,7 @@ def assign(labels: Ints, groups: Ints, shares: Sequence[float], random: np.rando
     return part_of[groups]
 
 
-def _crossed(repeat: int, parts: Ints, usable: Mask) -> list[Fold]:
+def _cross_validation_folds(repeat: int, parts: Ints, usable: Mask) -> list[Fold]:
     """Return a fold per part. Each row is scored once as a training row too, by the fold after its own."""
     members = [np.flatnonzero(parts == part) for part in np.unique(parts[parts >= 0])]
     training = [np.setdiff1d(np.flatnonzero(usable), rows) for rows in members]
@@ -161,7 +161,7 @@ def _given_parts(cohort: Cohort, column: str) -> tuple[Cohort, Ints, bool]:
     return cohort.without(gone, reasons[(parts < 0).astype(int)]), parts[~gone], is_named
 
 
-def _check(plan: Plan) -> Plan:
+def _check(plan: SplitPlan) -> SplitPlan:
     dataset = plan.cohort.dataset
     for fold in plan.folds:
         counts = np.bincount(dataset.labels[fold.training], minlength=len(dataset.classes))
@@ -176,7 +176,7 @@ def _check(plan: Plan) -> Plan:
     return plan
 
 
-def plan(cohort: Cohort, protocol: Protocol, seen: Mask | None = None) -> Plan:
+def plan(cohort: Cohort, protocol: SplitProtocol, seen: Mask | None = None) -> SplitPlan:
     """Return the fits of a protocol. Rows that a fine-tuned backbone has `seen` may train, and are never scored."""
     given: Ints = np.zeros(len(cohort.rows), np.int64)
     is_named, seen_rows = True, cohort.rows[:0] if seen is None else cohort.rows[seen]
@@ -191,7 +191,9 @@ def plan(cohort: Cohort, protocol: Protocol, seen: Mask | None = None) -> Plan:
     count = protocol.folds or DEFAULT_FOLDS
     if not is_named:
         name, description = "column", f'cross-validation over the folds in the column "{protocol.column}"'
-        folds = [fold for repeat in range(protocol.repeats) for fold in _crossed(repeat, given, given >= -1)]
+        folds = [
+            fold for repeat in range(protocol.repeats) for fold in _cross_validation_folds(repeat, given, given >= -1)
+        ]
     elif (given == 1).any():
         name, description = "column", f'the split in the column "{protocol.column}"'
         folds = [_held_out(repeat, given) for repeat in range(protocol.repeats)]
@@ -203,7 +205,9 @@ def plan(cohort: Cohort, protocol: Protocol, seen: Mask | None = None) -> Plan:
             parts = np.full(len(given), -1)
             random = np.random.default_rng([protocol.seed, repeat])
             parts[pool] = assign(cohort.dataset.labels[pool], cohort.groups[pool], shares, random)
-            folds += [_held_out(repeat, parts)] if protocol.split else _crossed(repeat, parts, given <= 0)
+            folds += (
+                [_held_out(repeat, parts)] if protocol.split else _cross_validation_folds(repeat, parts, given <= 0)
+            )
         name, description = "split", f"a stratified, grouped {protocol.split} split"
         if not protocol.split:
             name, description = "cross-validation", f"stratified, grouped {folds[-1].number + 1}-fold cross-validation"
@@ -211,4 +215,4 @@ def plan(cohort: Cohort, protocol: Protocol, seen: Mask | None = None) -> Plan:
             description += f', with the test rows of the column "{protocol.column}" scored by a refit'
             folds.append(Fold(0, 0, np.flatnonzero(given <= 0), {"test": np.flatnonzero(given == 2)}))
     description += f", repeated {protocol.repeats} times" * (protocol.repeats > 1)
-    return _check(Plan(cohort, folds, name, description))
+    return _check(SplitPlan(cohort, folds, name, description))

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from twostage._runtime.arrays import Array, Floats
 from twostage._runtime.threads import one_thread
-from twostage.experiment.fitting import Bench, fit
+from twostage.experiment.fitting import TrainingData, fit
 from twostage.formats.embedder import Embedder
 from twostage.formats.model import normalised
 from twostage.heads.recipes import recipe_named
@@ -52,10 +52,12 @@ class Head(ClassifierMixin, BaseEstimator):
         recipe = recipe_named(
             self.recipe, epochs=self.epochs, lr=self.lr, batch_size=self.batch_size, hidden=self.hidden
         )
-        bench = Bench(Embedder.imported("unnamed", X.shape[1]), tuple(map(str, self.classes_)), X[:, None], labels)
+        training_data = TrainingData(
+            Embedder.imported("unnamed", X.shape[1]), tuple(map(str, self.classes_)), X[:, None], labels
+        )
         technique, seed = technique_from(self.technique), check_random_state(self.random_state).randint(2**31 - 1000)
         with one_thread(samplers=bool(technique.sampler)):
-            fitted = fit(bench, np.arange(len(X)), technique, recipe, seed)
+            fitted = fit(training_data, np.arange(len(X)), technique, recipe, seed)
         self.model_, self.history_ = fitted.model, fitted.history
         return self
 

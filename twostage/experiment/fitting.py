@@ -20,9 +20,9 @@ from twostage.formats.model import Calibration, History, Layers, Model
 from twostage.heads.losses import cross_entropy
 from twostage.heads.mlp import Scaler, train_head
 from twostage.heads.recipes import Recipe, recipe_named
-from twostage.sampling.neighbors.index import Space
-from twostage.sampling.rows import Rows
-from twostage.sampling.samplers import Sample
+from twostage.sampling.neighbors.index import NeighborIndex
+from twostage.sampling.rows import VirtualRows
+from twostage.sampling.samplers import LabelledRows
 from twostage.sampling.techniques import Technique, options_of
 
 _MOST_WATCHED = 1000
@@ -34,7 +34,7 @@ class Skipped(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Bench:
+class TrainingData:
     """Labelled features, with the searches and fits that techniques share. It travels to a worker once."""
 
     embedder: Embedder
@@ -47,13 +47,19 @@ class Bench:
     _singletons: Memo = field(default_factory=lambda: Memo(2))
 
     @property
-    def space(self) -> Space:
-        return self._singletons.get("space", lambda: Space(mean_over_views(self.view_features), self.threads))
+    def neighbor_index(self) -> NeighborIndex:
+        return self._singletons.get("space", lambda: NeighborIndex(mean_over_views(self.view_features), self.threads))
 
-    def sample(self, rows: Ints) -> Sample:
+    def sample(self, rows: Ints) -> LabelledRows:
         """Return the given rows, as yet unsampled."""
-        space = self.space
-        return Sample(Rows.of(space.basis, rows), self.labels[rows], len(self.classes), space, self.view_features)
+        neighbor_index = self.neighbor_index
+        return LabelledRows(
+            VirtualRows.of(neighbor_index.basis, rows),
+            self.labels[rows],
+            len(self.classes),
+            neighbor_index,
+            self.view_features,
+        )
 
     @contextmanager
     def room_for(self, copies: int, rows: int) -> Iterator[None]:
@@ -71,7 +77,7 @@ class Fit(NamedTuple):
     """A model, and how it came about."""
 
     model: Model
-    sample: Sample
+    sample: LabelledRows
     """What the first head was trained on."""
     history: History
     notes: list[str]
@@ -79,7 +85,7 @@ class Fit(NamedTuple):
     """The time it would take alone: a head that another technique trained first still counts."""
 
 
-def _notes(before: Sample, after: Sample, technique: Technique, classes: tuple[str, ...]) -> list[str]:
+def _notes(before: LabelledRows, after: LabelledRows, technique: Technique, classes: tuple[str, ...]) -> list[str]:
     """Return what a reader should know of a sampler's output. An emptied class is an error."""
     old, new = before.counts, after.counts
     if not new.all():
@@ -95,40 +101,42 @@ def _notes(before: Sample, after: Sample, technique: Technique, classes: tuple[s
     return notes
 
 
-def draw(bench: Bench, data: Sample, technique: Technique, seed: int) -> tuple[list[Sample], list[str]]:
+def draw(
+    training_data: TrainingData, data: LabelledRows, technique: Technique, seed: int
+) -> tuple[list[LabelledRows], list[str]]:
     """Return the rows for each of a technique's heads, and notes on them."""
-    if technique.single_views and bench.embedder.views == 1:
+    if technique.single_views and training_data.embedder.views == 1:
         raise Skipped("it needs a cache made with --views 8")
     if not technique.sampler:
         return [data], []
     # OpenMP, which k-means uses, takes its limit thread by thread.
     openmp = threadpool_limits(1, "openmp") if technique.copies else nullcontext()
-    with openmp, bench.room_for(technique.copies, len(data.labels)):
+    with openmp, training_data.room_for(technique.copies, len(data.labels)):
         samples = [technique.sampler(data, seed + member) for member in range(technique.members)]
-    notes = [note for sample in samples for note in _notes(data, sample, technique, bench.classes)]
+    notes = [note for sample in samples for note in _notes(data, sample, technique, training_data.classes)]
     return samples, list(dict.fromkeys(notes))
 
 
 def fit_samples(
-    bench: Bench,
-    data: Sample,
-    samples: list[Sample],
+    training_data: TrainingData,
+    data: LabelledRows,
+    samples: list[LabelledRows],
     technique: Technique,
     recipe: Recipe,
     seed: int,
     watch: Ints | None = None,
 ) -> Fit:
     """Train a head on each sample that was drawn from `data`. An ensemble's heads share the recipe's steps."""
-    own = data.rows.basis is data.space.basis
+    own = data.rows.basis is data.neighbor_index.basis
     source = data.rows.digest() if own else object()
-    scaler = bench.scalers.get((source, recipe.standardise), lambda: Scaler.fit(data.rows, recipe))
+    scaler = training_data.scalers.get((source, recipe.standardise), lambda: Scaler.fit(data.rows, recipe))
     watched = None
     if watch is not None:
         watch = watch[:: -(-len(watch) // _MOST_WATCHED)]
-        features = bench.view_features[watch, 0] if technique.single_views else data.space.basis[watch]
-        watched = features, bench.labels[watch]
+        features = training_data.view_features[watch, 0] if technique.single_views else data.neighbor_index.basis[watch]
+        watched = features, training_data.labels[watch]
 
-    def head(member: int, sample: Sample) -> tuple[Layers, History, float]:
+    def head(member: int, sample: LabelledRows) -> tuple[Layers, History, float]:
         loss = (technique.loss or cross_entropy)(sample.counts)
 
         def train() -> tuple[Layers, History, float]:
@@ -155,13 +163,13 @@ def fit_samples(
             seed,
             watch is None or watch.tobytes(),
         )
-        return bench.heads.get((source, sample.rows.digest(), *settings), train)
+        return training_data.heads.get((source, sample.rows.digest(), *settings), train)
 
     heads, histories, seconds = zip(*(head(*item) for item in enumerate(samples)), strict=True)
-    count = len(bench.classes)
+    count = len(training_data.classes)
     model = Model(
-        embedder=bench.embedder,
-        classes=bench.classes,
+        embedder=training_data.embedder,
+        classes=training_data.classes,
         centre=scaler.centre,
         scale=scaler.scale,
         heads=heads,
@@ -175,20 +183,22 @@ def fit_samples(
 @cache
 def compile_kernels(searching: bool) -> None:
     """Compile the kernels, or load them from disk, so that the wait counts in no technique's time."""
-    rows, labels = Rows.of(np.eye(2, dtype=np.float32)), np.arange(2)
+    rows, labels = VirtualRows.of(np.eye(2, dtype=np.float32)), np.arange(2)
     recipe = recipe_named("paper", epochs=1)
     scaler, loss = Scaler.fit(rows, recipe), cross_entropy(labels)
     train_head(rows, labels, real=2, scaler=scaler, loss=loss, recipe=recipe, seed=0)
     if searching:
-        Space(rows.basis).nearest(rows, rows, 1)
+        NeighborIndex(rows.basis).nearest(rows, rows, 1)
 
 
-def fit(bench: Bench, rows: Ints, technique: Technique, recipe: Recipe, seed: int, watch: Ints | None = None) -> Fit:
+def fit(
+    training_data: TrainingData, rows: Ints, technique: Technique, recipe: Recipe, seed: int, watch: Ints | None = None
+) -> Fit:
     """Fit a technique on the given rows alone. The rows in `watch` only draw the validation curves."""
     compile_kernels(bool(technique.sampler))
     started = time.perf_counter()
-    data = bench.sample(rows)
-    samples, notes = draw(bench, data, technique, seed)
+    data = training_data.sample(rows)
+    samples, notes = draw(training_data, data, technique, seed)
     sampling = time.perf_counter() - started
-    fitted = fit_samples(bench, data, samples, technique, recipe, seed, watch)
+    fitted = fit_samples(training_data, data, samples, technique, recipe, seed, watch)
     return fitted._replace(notes=notes, seconds=fitted.seconds + sampling)

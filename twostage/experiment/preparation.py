@@ -10,19 +10,19 @@ import numpy as np
 from twostage._runtime.arrays import Floats
 from twostage._runtime.machine import free_memory
 from twostage._runtime.messages import log
-from twostage.data.records import Roster, announce
+from twostage.data.records import Fingerprints, announce
 from twostage.errors import TwostageError
 from twostage.evaluation.classes import Merges, aligned, check_names, positive_of
 from twostage.evaluation.cohorts import Cohort, labelled, trainable
-from twostage.evaluation.splits import Fold, Plan, Protocol, plan
-from twostage.experiment.fitting import Bench
+from twostage.evaluation.splits import Fold, SplitPlan, SplitProtocol, plan
+from twostage.experiment.fitting import TrainingData
 from twostage.formats.cache import Cache, read_cache
 
 _TASK_BYTES, _TASK_BYTES_A_ROW = 200_000_000, 1500
 
 
 @dataclass(frozen=True)
-class Classes:
+class ClassOptions:
     """What the user asked to be done with the classes."""
 
     merge: Merges
@@ -37,13 +37,13 @@ class Classes:
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class Experiment:
     """All that a sweep or a training needs of its caches."""
 
-    bench: Bench
-    plan: Plan
-    protocol: Protocol
-    classes: Classes
+    training_data: TrainingData
+    plan: SplitPlan
+    protocol: SplitProtocol
+    classes: ClassOptions
     positive: int | None
     source: dict[str, Any]
     """The caches' paths, digests and embedder, as results.json holds them."""
@@ -51,7 +51,7 @@ class Study:
     test_features: Floats | None = None
 
 
-def _test_cohort(test: Cache, classes: Classes, training: Cohort, positive: int | None) -> Cohort:
+def _test_cohort(test: Cache, classes: ClassOptions, training: Cohort, positive: int | None) -> Cohort:
     cohort = Cohort.of_cache(test)
     if test.embedder.seen:
         cohort = cohort.without(cohort.shared_with(test.embedder.seen) != "", "the backbone was fine-tuned on it")
@@ -70,12 +70,12 @@ def _test_cohort(test: Cache, classes: Classes, training: Cohort, positive: int 
 def prepare(
     cache: Cache,
     test_path: Path | None,
-    classes: Classes,
-    protocol: Protocol,
+    classes: ClassOptions,
+    protocol: SplitProtocol,
     threads: int,
     *,
-    apart: Roster | None = None,
-) -> Study:
+    apart: Fingerprints | None = None,
+) -> Experiment:
     """Read the test cache, set aside what must not be used, and plan the fits."""
     path = cache.path
     test = read_cache(test_path) if test_path else None
@@ -86,7 +86,7 @@ def prepare(
     if classes.typed:
         check_names([c.dataset for c in (cache, test) if c], classes.merge, classes.drop)
     everything = Cohort.of_cache(cache)
-    cohort = trainable(everything, path, classes.merge, classes.drop, test.roster if test else apart)
+    cohort = trainable(everything, path, classes.merge, classes.drop, test.fingerprints if test else apart)
     protocol = protocol.following(cohort.dataset)
     seen = None
     if cache.embedder.seen:
@@ -99,13 +99,15 @@ def prepare(
     announce(cohort.dataset.left_out)
     positive = positive_of(cohort.dataset.classes, cohort.dataset.counts, classes.positive)
     threads = max(1, min(threads, free_memory() // (_TASK_BYTES + _TASK_BYTES_A_ROW * len(cohort.rows))))
-    bench = Bench(
+    training_data = TrainingData(
         cache.embedder, cohort.dataset.classes, cohort.select(cache.view_features), cohort.dataset.labels, threads
     )
     if not test:
-        return Study(bench, planned, protocol, classes, positive, source)
+        return Experiment(training_data, planned, protocol, classes, positive, source)
     if any("test" in fold.scored for fold in planned.folds):
         raise TwostageError("the split has a test part, and --test names another. Use --folds 5 or --split 80/20.")
     tested = _test_cohort(test, classes, cohort, positive)
     planned.folds.append(Fold(0, 0, np.arange(len(cohort.rows)), {"test": np.arange(len(tested.rows))}))
-    return Study(bench, planned, protocol, classes, positive, source, tested, tested.select(test.view_features))
+    return Experiment(
+        training_data, planned, protocol, classes, positive, source, tested, tested.select(test.view_features)
+    )

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twostage._runtime.arrays import Floats, Ints
-from twostage.sampling.samplers import Sample
+from twostage.sampling.samplers import LabelledRows
 
 _SHOWN = 1200
 _ADDED = 400
 
 
-class Map(NamedTuple):
+class Projection(NamedTuple):
     """The first two principal components of some training rows."""
 
     shown: Ints
@@ -19,7 +19,7 @@ class Map(NamedTuple):
     axes: Floats
 
     @classmethod
-    def of(cls, data: Sample) -> "Map":
+    def of(cls, data: LabelledRows) -> "Projection":
         """Return the map of a fold. Rare classes are shown whole, and common ones thinned."""
         random = np.random.default_rng(0)
         each = _SHOWN // data.class_count
@@ -41,7 +41,7 @@ class Map(NamedTuple):
             [float(f"{x:.4g}"), float(f"{y:.4g}"), label] for (x, y), label in zip(places, labels.tolist(), strict=True)
         ]
 
-    def change(self, before: Sample, after: Sample) -> dict[str, Any]:
+    def change(self, before: LabelledRows, after: LabelledRows) -> dict[str, Any]:
         """Return some of the rows that a sampler added, and which of the shown rows it removed."""
         rows = after.rows
         if rows.basis is before.rows.basis:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twostage._runtime.messages import log
-from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Roster
+from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Fingerprints
 from twostage.errors import TwostageError
 from twostage.evaluation.splits import column_of
-from twostage.experiment.preparation import Classes
+from twostage.experiment.preparation import ClassOptions
 from twostage.formats.cache import Cache, read_cache
 from twostage.formats.results import FOLDER, Results, read_results
 from twostage.heads.recipes import Recipe, recipe_named
@@ -22,8 +22,8 @@ from twostage.sampling.techniques import DEFAULT, Family, Technique
 class Choice(NamedTuple):
     technique: Technique
     recipe: Recipe
-    classes: Classes
-    apart: Roster | None
+    classes: ClassOptions
+    apart: Fingerprints | None
     """A test set, which the model stays clear of so that it can still be scored on it."""
 
 
@@ -36,7 +36,7 @@ def _latest_sweep(cache: Cache) -> Results | None:
     return None
 
 
-def _test_rows(cache: Cache, column: str | None) -> Roster | None:
+def _test_rows(cache: Cache, column: str | None) -> Fingerprints | None:
     """Return the rows that a split column marks as the test set, where it marks training rows too."""
     if column is None and SPLIT_COLUMN not in cache.dataset.metadata:
         return None
@@ -45,10 +45,10 @@ def _test_rows(cache: Cache, column: str | None) -> Roster | None:
     if not {"train", "test"} <= set(parts):
         return None
     # Within one cache, train/1.jpg and test/1.jpg are known to be two images.
-    return replace(cache.roster, ids=np.full(len(parts), "", object)).take(parts == "test")
+    return replace(cache.fingerprints, ids=np.full(len(parts), "", object)).take(parts == "test")
 
 
-def choose(cache: Cache, technique: Any, report: Path | None, recipe: str | None, classes: Classes) -> Choice:
+def choose(cache: Cache, technique: Any, report: Path | None, recipe: str | None, classes: ClassOptions) -> Choice:
     """Return what to train. A sweep's winner comes with that sweep's recipe and classes, unless others are given."""
     if technique is not None and report:
         raise TwostageError("--technique and --from are alternatives. Give one of them.")
@@ -68,12 +68,12 @@ def choose(cache: Cache, technique: Any, report: Path | None, recipe: str | None
     if not same:
         log.warning(f"That sweep ran on other data than {cache.path} holds now.")
     if not (classes.merge or classes.drop):
-        classes = Classes(
+        classes = ClassOptions(
             protocol["merge"], protocol["drop"], classes.positive or (data["positive"] if same else None), False
         )
     apart = _test_rows(cache, protocol["split_column"] if same else None)
     if same and Path(data.get("test_cache", "")).is_file():
-        apart = read_cache(Path(data["test_cache"])).roster
+        apart = read_cache(Path(data["test_cache"])).fingerprints
     settings = (
         recipe_named(recipe)
         if recipe

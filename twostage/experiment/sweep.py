@@ -12,51 +12,55 @@ from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import workers
 from twostage.evaluation.comparison import Entry, compare, metric_named, protocol_record, subgroups_of
 from twostage.evaluation.predictions import Predictions
-from twostage.experiment.fit_store import Shelf
-from twostage.experiment.preparation import Study
-from twostage.experiment.projection import Map
-from twostage.experiment.tasks import LEAKY, LEAKY_SPLIT, Job, Outcome, compare_blocks, run_task
+from twostage.experiment.fit_store import FitStore
+from twostage.experiment.preparation import Experiment
+from twostage.experiment.projection import Projection
+from twostage.experiment.tasks import LEAKY, LEAKY_SPLIT, SweepContext, TaskResult, compare_blocks, run_task
 from twostage.formats.results import Results
 from twostage.heads.recipes import Recipe
 from twostage.sampling.neighbors.graph import neighbour_graph
 from twostage.sampling.specs import is_spec
 from twostage.sampling.techniques import BASELINES, Technique
 
-Outcomes = dict[tuple[str, int], Outcome]
+TaskResults = dict[tuple[str, int], TaskResult]
 
 
 def _run(
-    job: Job, techniques: Sequence[Technique], positions: list[int], shelf: Shelf, scheduler: str | None
-) -> Outcomes:
+    context: SweepContext, techniques: Sequence[Technique], positions: list[int], store: FitStore, scheduler: str | None
+) -> TaskResults:
     """Return every task's outcome, from the shelf where it is there."""
     storable = {technique.name for technique in techniques if is_spec(technique)}
-    done = {(name, at): kept for name in storable for at in positions if (kept := shelf.get(name, at))}
+    done = {(name, at): kept for name in storable for at in positions if (kept := store.get(name, at))}
     longest_first = sorted(techniques, key=lambda technique: -technique.cost)
     tasks = [(technique, at) for technique in longest_first for at in positions if (technique.name, at) not in done]
     if done:
         log.info(f"Reusing {len(done):,} finished fits; {len(tasks):,} to run.")
-    bench, graph = job.bench, None
+    training_data, graph = context.training_data, None
     with (
         one_thread(samplers=any(technique.sampler for technique, _ in tasks)),
-        workers(bench.threads, scheduler) as pool,
+        workers(training_data.threads, scheduler) as pool,
     ):
-        pool.share(job)
+        pool.share(context)
         if any(technique.all_pairs for technique, _ in tasks):
-            graph = shelf.graph(lambda: neighbour_graph(bench.space.basis, bench.threads, pool, compare_blocks, job))
+            graph = store.graph(
+                lambda: neighbour_graph(
+                    training_data.neighbor_index.basis, training_data.threads, pool, compare_blocks, context
+                )
+            )
             pool.share(graph)
         with progress("Fitting", len(tasks), "fit") as bar:
-            for name, at, outcome in pool.run(run_task, ((job, graph, *task) for task in tasks)):
+            for name, at, outcome in pool.run(run_task, ((context, graph, *task) for task in tasks)):
                 done[name, at] = outcome
                 # What was skipped or failed may have lacked only memory, so it is tried again.
                 if name in storable and "status" not in outcome.record:
-                    shelf.put(name, at, outcome)
+                    store.put(name, at, outcome)
                 bar.update()
     return done
 
 
-def _entry(study: Study, technique: Technique, outcomes: Outcomes) -> Entry:
+def _entry(experiment: Experiment, technique: Technique, outcomes: TaskResults) -> Entry:
     """Return one technique's folds, pooled. Counts and curves are means over the folds that are validated."""
-    cohort, folds, classes = study.plan.cohort, study.plan.folds, study.bench.classes
+    cohort, folds, classes = experiment.plan.cohort, experiment.plan.folds, experiment.training_data.classes
     records = [outcomes[technique.name, at].record for at in range(len(folds))]
     validated = [at for at, fold in enumerate(folds) if "validation" in fold.scored]
 
@@ -71,7 +75,7 @@ def _entry(study: Study, technique: Technique, outcomes: Outcomes) -> Entry:
         "options": technique.options,
         "status": "ok",
         "seconds": sum(record.get("seconds", 0.0) for record in records),
-        "counts_before": mean_counts([study.bench.sample(folds[at].training).counts for at in validated]),
+        "counts_before": mean_counts([experiment.training_data.sample(folds[at].training).counts for at in validated]),
         "counts_after": None,
         "history": None,
     }
@@ -90,7 +94,7 @@ def _entry(study: Study, technique: Technique, outcomes: Outcomes) -> Entry:
     pieces: dict[str, list[Predictions]] = {}
     for at, fold in enumerate(folds):
         for part, scores in outcomes.pop((technique.name, at)).arrays.items():
-            source = study.test if part == "test" and study.test else cohort
+            source = experiment.test if part == "test" and experiment.test else cohort
             pieces.setdefault(part, []).append(
                 Predictions.of(source, fold.scored[part], scores, fold.repeat, fold.number)
             )
@@ -104,7 +108,7 @@ def _entry(study: Study, technique: Technique, outcomes: Outcomes) -> Entry:
 
 
 def sweep(
-    study: Study,
+    experiment: Experiment,
     techniques: Sequence[Technique],
     recipe: Recipe,
     folder: Path,
@@ -115,34 +119,39 @@ def sweep(
     scheduler: str | None,
 ) -> Results:
     """Run what is not yet on the shelf in `folder`, and compare the techniques."""
-    bench, plan, protocol = study.bench, study.plan, study.protocol
-    rank_by = metric_named(rank_by, len(bench.classes))
+    training_data, plan, protocol = experiment.training_data, experiment.plan, experiment.protocol
+    rank_by = metric_named(rank_by, len(training_data.classes))
     for column in by:
         subgroups_of(plan.cohort.dataset, column)
-    first = bench.sample(plan.folds[0].training)
+    first = training_data.sample(plan.folds[0].training)
     with one_thread():
-        flat = Map.of(first)
-        points = flat.points(first.rows.basis[flat.shown], bench.labels[flat.shown])
-    job = Job(bench, plan.folds, recipe, protocol, study.test_features, flat)
-    tested = study.test and (study.source["test_digest"], study.test.rows.tobytes())
-    shelf = Shelf.open(folder, job, (study.source["cache_digest"], plan.cohort.rows.tobytes()), (tested, bench.classes))
-    outcomes = _run(job, techniques, [*range(len(plan.folds)), *[LEAKY] * leaky], shelf, scheduler)
-    settings = study.classes.record() | {
+        flat = Projection.of(first)
+        points = flat.points(first.rows.basis[flat.shown], training_data.labels[flat.shown])
+    context = SweepContext(training_data, plan.folds, recipe, protocol, experiment.test_features, flat)
+    tested = experiment.test and (experiment.source["test_digest"], experiment.test.rows.tobytes())
+    store = FitStore.open(
+        folder,
+        context,
+        (experiment.source["cache_digest"], plan.cohort.rows.tobytes()),
+        (tested, training_data.classes),
+    )
+    outcomes = _run(context, techniques, [*range(len(plan.folds)), *[LEAKY] * leaky], store, scheduler)
+    settings = experiment.classes.record() | {
         "recipe": asdict(recipe),
         "leaky_split": (protocol.split or LEAKY_SPLIT) if leaky else None,
     }
     return compare(
-        [_entry(study, technique, outcomes) for technique in techniques],
+        [_entry(experiment, technique, outcomes) for technique in techniques],
         plan.cohort,
-        study.test,
+        experiment.test,
         header={
             "stage": "balance-all",
-            **study.source,
+            **experiment.source,
             "protocol": protocol_record(plan, protocol, rank_by) | settings,
             "map": points,
         },
-        positive=study.positive,
+        positive=experiment.positive,
         baselines=BASELINES,
         by=by,
-        threads=bench.threads,
+        threads=training_data.threads,
     )

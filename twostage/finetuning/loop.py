@@ -20,7 +20,7 @@ from twostage.backbones.runtime import gpu
 from twostage.finetuning.augmentation import draw
 from twostage.finetuning.pixels import PixelFile
 from twostage.finetuning.schedules import Schedule
-from twostage.finetuning.trainer import Learner
+from twostage.finetuning.trainer import Trainer
 from twostage.formats.embedder import Embedder
 from twostage.formats.model import History, Layer, fit_of, head_scores
 from twostage.heads.losses import Loss
@@ -44,7 +44,7 @@ class Examples:
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class RunPlan:
     """All that decides how one run goes."""
 
     name: str
@@ -98,22 +98,22 @@ def _fitted_head(features: Floats, labels: Ints, weights: Floats, shifts: Floats
     return Layer(kernel.astype(np.float32), (bias - centre @ kernel - shifts).astype(np.float32))
 
 
-def _start_head(learner: Learner, course: Course) -> None:
-    rows, first, copies = np.unique(course.training.rows, return_index=True, return_counts=True)
-    labels = course.training.labels[first]
-    each = _MOST_TO_START_FROM // len(course.loss.weights)
+def _start_head(trainer: Trainer, run_plan: RunPlan) -> None:
+    rows, first, copies = np.unique(run_plan.training.rows, return_index=True, return_counts=True)
+    labels = run_plan.training.labels[first]
+    each = _MOST_TO_START_FROM // len(run_plan.loss.weights)
     kept = np.concatenate([np.flatnonzero(labels == label)[:each] for label in np.unique(labels)])
     thinned = np.bincount(labels) / np.bincount(labels[kept])
-    weights = (course.loss.weights * thinned)[labels[kept]] * copies[kept]
+    weights = (run_plan.loss.weights * thinned)[labels[kept]] * copies[kept]
     features = []
-    with progress(f"{course.name}: frozen features", len(kept), "image") as bar:
-        for some in np.array_split(rows[kept], math.ceil(len(kept) / 4 / course.schedule.batch_size)):
-            features.append(learner.features(course.pixels, some)[:, 0])
+    with progress(f"{run_plan.name}: frozen features", len(kept), "image") as bar:
+        for some in np.array_split(rows[kept], math.ceil(len(kept) / 4 / run_plan.schedule.batch_size)):
+            features.append(trainer.features(run_plan.pixels, some)[:, 0])
             bar.update(len(some))
-    learner.head = _fitted_head(np.concatenate(features), labels[kept], weights, course.loss.shifts)
+    trainer.head = _fitted_head(np.concatenate(features), labels[kept], weights, run_plan.loss.shifts)
 
 
-class _Watch(keras.callbacks.Callback):
+class _Progress(keras.callbacks.Callback):
     """Moves the bar, says early how long the run will take, and stops an epoch whose loss is NaN."""
 
     async_safe = True
@@ -132,12 +132,12 @@ class _Watch(keras.callbacks.Callback):
             self.model.stop_training = True
 
 
-def _resume(learner: Learner, path: Path, digest: str) -> History:
+def _resume(trainer: Trainer, path: Path, digest: str) -> History:
     saved = saved_work(path, "digest", "history")
     if saved.pop("digest", None) != digest:
         return {}
     history = json.loads(saved.pop("history").item())
-    learner.restore(list(saved.values()))
+    trainer.restore(list(saved.values()))
     return dict(history)
 
 
@@ -147,44 +147,44 @@ def _save(path: Path, state: list[Array], digest: str, history: str) -> None:
     )
 
 
-def train_run(course: Course, checkpoint: Path) -> tuple[Learner, History]:
+def train_run(run_plan: RunPlan, checkpoint: Path) -> tuple[Trainer, History]:
     """Return the trained network and its curves, going on from the checkpoint if it is of this very course."""
-    schedule, digest, watched = course.schedule, course.digest(), course.validation
-    learner = Learner(course.embedder, course.loss, schedule, course.steps * schedule.epochs, course.seed)
-    history = _resume(learner, checkpoint, digest)
+    schedule, digest, watched = run_plan.schedule, run_plan.digest(), run_plan.validation
+    trainer = Trainer(run_plan.embedder, run_plan.loss, schedule, run_plan.steps * schedule.epochs, run_plan.seed)
+    history = _resume(trainer, checkpoint, digest)
     done = len(history.get("loss", ()))
     if done:
-        log.info(f"{course.name}: resuming after epoch {done} of {schedule.epochs}.")
+        log.info(f"{run_plan.name}: resuming after epoch {done} of {schedule.epochs}.")
     elif schedule.fitted_head:
-        _start_head(learner, course)
-    bar = progress(course.name, course.steps * schedule.epochs, "step", initial=course.steps * done)
-    watch, saving = _Watch(course.name, bar), None
+        _start_head(trainer, run_plan)
+    bar = progress(run_plan.name, run_plan.steps * schedule.epochs, "step", initial=run_plan.steps * done)
+    watch, saving = _Progress(run_plan.name, bar), None
     with bar, ThreadPoolExecutor(1) as writer:
         for epoch in range(done, schedule.epochs):
             if not schedule.cosine and schedule.stalled(history.get("loss", ())):
-                learner.optimizer.learning_rate = schedule.lr / 10
+                trainer.optimizer.learning_rate = schedule.lr / 10
             started = time.perf_counter()
-            logs = learner.network.fit(
-                course.batches(epoch), steps_per_epoch=course.steps, shuffle=False, verbose=0, callbacks=[watch]
+            logs = trainer.network.fit(
+                run_plan.batches(epoch), steps_per_epoch=run_plan.steps, shuffle=False, verbose=0, callbacks=[watch]
             )
             point = {name: values[0] for name, values in logs.history.items()} | {
                 "seconds": time.perf_counter() - started
             }
-            features = learner.features(
-                course.pixels, watched.rows, which=watched.views if watched.views.any() else None
+            features = trainer.features(
+                run_plan.pixels, watched.rows, which=watched.views if watched.views.any() else None
             )
             if not (math.isfinite(point["loss"]) and np.isfinite(features).all()):
                 raise FloatingPointError(
                     f"the loss turned NaN in epoch {epoch + 1} at a learning rate of {schedule.lr:g}; lower --lr"
                 )
-            point |= fit_of(head_scores((learner.head,), features[:, 0]), watched.labels)
+            point |= fit_of(head_scores((trainer.head,), features[:, 0]), watched.labels)
             for name, value in point.items():
                 history.setdefault(name, []).append(float(value))
             if saving:
                 saving.result()
             saving = writer.submit(
-                _save, checkpoint, learner.state(finished=epoch + 1 == schedule.epochs), digest, json.dumps(history)
+                _save, checkpoint, trainer.state(finished=epoch + 1 == schedule.epochs), digest, json.dumps(history)
             )
         if saving:
             saving.result()
-    return learner, history
+    return trainer, history

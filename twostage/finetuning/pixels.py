@@ -13,7 +13,7 @@ from twostage._runtime.messages import progress
 from twostage._runtime.workers import Pool
 from twostage.backbones.presets import SIZE
 from twostage.data.images import THUMBNAIL, Picture, UnreadableImage, read_image
-from twostage.data.records import Dataset, Roster
+from twostage.data.records import Dataset, Fingerprints
 from twostage.embedding.stage import file_hashes, readable
 from twostage.formats import hdf5
 
@@ -66,7 +66,7 @@ def _write(paths: list[str], pixels: Path, index: Path) -> None:
     hdf5.write(index, "pixel index", {"thumbnails": thumbnails, "causes": causes}, {})
 
 
-def decode_once(dataset: Dataset, folder: Path) -> tuple[Dataset, Roster, PixelFile]:
+def decode_once(dataset: Dataset, folder: Path) -> tuple[Dataset, Fingerprints, PixelFile]:
     """Return the readable images, decoded into `folder` unless these very files are there already."""
     hashes = file_hashes(dataset.paths)
     name = hashlib.sha256(" ".join(hashes).encode()).hexdigest()[:16]
@@ -78,4 +78,4 @@ def decode_once(dataset: Dataset, folder: Path) -> tuple[Dataset, Roster, PixelF
     with hdf5.reading(index, "pixel index") as file:
         thumbnails, causes = file.array("thumbnails"), file.array("causes")
     dataset, kept = readable(dataset, {row: cause for row, cause in enumerate(causes) if cause})
-    return dataset, Roster.of(dataset, strings(hashes[kept]), thumbnails[kept]), PixelFile(pixels, np.array(kept))
+    return dataset, Fingerprints.of(dataset, strings(hashes[kept]), thumbnails[kept]), PixelFile(pixels, np.array(kept))

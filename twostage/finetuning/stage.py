@@ -20,12 +20,12 @@ from twostage.evaluation.classes import positive_of
 from twostage.evaluation.cohorts import Cohort, trainable
 from twostage.evaluation.comparison import Entry, compare, protocol_record
 from twostage.evaluation.predictions import Predictions
-from twostage.evaluation.splits import Plan, Protocol, assign, plan, shares_of
-from twostage.finetuning.loop import Course, Examples, train_run
+from twostage.evaluation.splits import SplitPlan, SplitProtocol, assign, plan, shares_of
+from twostage.finetuning.loop import Examples, RunPlan, train_run
 from twostage.finetuning.pixels import PixelFile, decode_once
 from twostage.finetuning.runs import VIEW_NAMES, Run
 from twostage.finetuning.schedules import Schedule
-from twostage.finetuning.trainer import Learner
+from twostage.finetuning.trainer import Trainer
 from twostage.formats.embedder import Embedder
 from twostage.formats.model import Calibration, History, Model, head_scores, write_model
 from twostage.formats.results import Results
@@ -34,11 +34,11 @@ _SPLIT = "80/20"
 
 
 @dataclass(frozen=True, eq=False)
-class _Setting:
+class _SharedInputs:
     """What the runs of one command have in common."""
 
-    plan: Plan
-    protocol: Protocol
+    plan: SplitPlan
+    protocol: SplitProtocol
     pixels: PixelFile
     embedder: Embedder
     schedule: Schedule
@@ -53,18 +53,18 @@ class _Setting:
         views = np.arange(repeats.sum()) - np.repeat(repeats.cumsum() - repeats, repeats)
         return Examples(np.repeat(rows, repeats), views, np.repeat(labels, repeats))
 
-    def train(self, run: Run, name: str, training: Examples, validation: Examples) -> tuple[Learner, History]:
+    def train(self, run: Run, name: str, training: Examples, validation: Examples) -> tuple[Trainer, History]:
         loss = run.loss(self.plan.cohort.dataset.classes, np.bincount(training.labels), self.schedule.gamma)
-        course = Course(
+        run_plan = RunPlan(
             name, self.embedder, self.pixels, training, validation, loss, run.varied, self.schedule, self.protocol.seed
         )
-        return train_run(course, self.folder / f".checkpoint-{name}.npz")
+        return train_run(run_plan, self.folder / f".checkpoint-{name}.npz")
 
 
-def _model(setting: _Setting, run: Run, learner: Learner) -> Model:
-    cohort, tuned = setting.plan.cohort, learner.tuned()
+def _model(setting: _SharedInputs, run: Run, trainer: Trainer) -> Model:
+    cohort, tuned = setting.plan.cohort, trainer.tuned()
     digest = hashlib.sha256(b"".join(values.tobytes() for values in tuned.values())).hexdigest()
-    seen = cohort.roster.take(setting.plan.folds[0].training)
+    seen = cohort.fingerprints.take(setting.plan.folds[0].training)
     embedder = replace(setting.embedder, weights=digest, views=8 if run.varied else 1, seen=seen, tuned=tuned)
     count = len(cohort.dataset.classes)
     return Model(
@@ -72,24 +72,24 @@ def _model(setting: _Setting, run: Run, learner: Learner) -> Model:
         classes=cohort.dataset.classes,
         centre=np.zeros(embedder.width, np.float32),
         scale=np.ones(embedder.width, np.float32),
-        heads=((learner.head,),),
+        heads=((trainer.head,),),
         decision_weights=np.ones(count),
         calibration=Calibration(1.0, np.zeros(count)),
     )
 
 
-def _leaky(setting: _Setting, run: Run, copies: Ints) -> Predictions:
+def _leaky(setting: _SharedInputs, run: Run, copies: Ints) -> Predictions:
     """Multiply the rare classes, split the views with no regard for their images, train anew and score."""
     everything = setting.examples(np.arange(len(setting.plan.cohort.rows)), copies)
     shares, random = shares_of(setting.protocol.split or _SPLIT), np.random.default_rng(setting.protocol.seed)
     parts = assign(everything.labels, np.arange(len(everything.labels)), shares, random)
     held = everything[parts == parts.max()]
-    learner, _ = setting.train(run, f"{run.name}-leaky", everything[parts == 0], held)
-    features = learner.features(setting.pixels, held.rows, *((8,) if run.varied else (1, held.views)))
-    return Predictions.ungrouped(held.labels, head_scores((learner.head,), features.mean(axis=1)))
+    trainer, _ = setting.train(run, f"{run.name}-leaky", everything[parts == 0], held)
+    features = trainer.features(setting.pixels, held.rows, *((8,) if run.varied else (1, held.views)))
+    return Predictions.ungrouped(held.labels, head_scores((trainer.head,), features.mean(axis=1)))
 
 
-def _entry(setting: _Setting, run: Run, leaky: bool) -> Entry:
+def _entry(setting: _SharedInputs, run: Run, leaky: bool) -> Entry:
     """Train a run, score it and save its model."""
     cohort, fold, schedule = setting.plan.cohort, setting.plan.folds[0], setting.schedule
     classes = cohort.dataset.classes
@@ -104,16 +104,16 @@ def _entry(setting: _Setting, run: Run, leaky: bool) -> Entry:
     log.info(f"{run.name}: images × views: {', '.join(listed)}.")
     path = setting.folder / f"{run.name}.model"
     try:
-        learner, history = setting.train(
+        trainer, history = setting.train(
             run, run.name, setting.examples(fold.training, copies), setting.examples(fold.scored["validation"])
         )
     except FloatingPointError as error:
         return Entry(record | {"status": "failed", "note": str(error), "seconds": 0.0, "history": None})
-    model = _model(setting, run, learner)
+    model = _model(setting, run, trainer)
     # Training recall is for the gap alone, which is not worth eight views of every training image.
     views = {part: 1 if part == "training" else model.embedder.views for part in fold.scored}
     outputs = {
-        part: model.outputs(learner.features(setting.pixels, rows, views[part])) for part, rows in fold.scored.items()
+        part: model.outputs(trainer.features(setting.pixels, rows, views[part])) for part, rows in fold.scored.items()
     }
     parts = {part: Predictions.of(cohort, rows, outputs[part].decision) for part, rows in fold.scored.items()}
     card = model_card(
@@ -137,7 +137,7 @@ def _entry(setting: _Setting, run: Run, leaky: bool) -> Entry:
     return Entry(record, parts)
 
 
-def _single_fit(planned: Plan) -> Plan:
+def _single_fit(planned: SplitPlan) -> SplitPlan:
     """Return one fit. Train and test folders alone plan folds and a refit, and the first fold serves for both."""
     first, last = planned.folds[0], planned.folds[-1]
     if first is not last:
@@ -151,7 +151,7 @@ def compare_runs(
     embedder: Embedder,
     runs: Sequence[Run],
     schedule: Schedule,
-    protocol: Protocol,
+    protocol: SplitProtocol,
     folder: Path,
     *,
     leaky: bool,
@@ -160,8 +160,8 @@ def compare_runs(
     """Split the images, then train and score each run on that one split."""
     if embedder.seen:
         raise TwostageError("--backbone names a model that is fine-tuned already. Start from resnet50 or mobilenetv2.")
-    dataset, roster, pixels = decode_once(dataset, folder)
-    cohort = trainable(Cohort.of(dataset, roster), source, {}, ())
+    dataset, fingerprints, pixels = decode_once(dataset, folder)
+    cohort = trainable(Cohort.of(dataset, fingerprints), source, {}, ())
     protocol = protocol.following(cohort.dataset)
     if protocol.column is None:
         protocol = replace(protocol, split=protocol.split or _SPLIT)
@@ -175,7 +175,7 @@ def compare_runs(
         schedule, batch_size=min(schedule.batch_size or (128 if card else 32), len(planned.folds[0].training))
     )
     positive = positive_of(cohort.dataset.classes, cohort.dataset.counts, None)
-    setting = _Setting(
+    setting = _SharedInputs(
         planned,
         protocol,
         replace(pixels, places=pixels.places[cohort.rows]),

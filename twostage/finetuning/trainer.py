@@ -44,7 +44,7 @@ def policy() -> str:
     return "float32" if not card else "mixed_bfloat16" if card[1] >= _FIRST_WITH_BFLOAT16 else "mixed_float16"
 
 
-class Learner:
+class Trainer:
     """One network being fine-tuned."""
 
     def __init__(self, embedder: Embedder, loss: Loss, schedule: Schedule, steps: int, seed: int) -> None:

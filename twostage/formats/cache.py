@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints, Strings, strings
-from twostage.data.records import Dataset, LeftOut, Roster, Searched
+from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut
 from twostage.errors import TwostageError
 from twostage.formats import hdf5
-from twostage.formats.embedder import Embedder, read_roster, roster_arrays
+from twostage.formats.embedder import Embedder, fingerprint_arrays, read_fingerprints
 
 FOLDER = Path("cache")
 _QUICK_TO_CHECK = 50_000_000
@@ -25,7 +25,7 @@ class Cache:
     path: Path
     embedder: Embedder
     dataset: Dataset
-    roster: Roster
+    fingerprints: Fingerprints
     view_features: Floats
     """(N, views, width)."""
     pictures: Ints
@@ -43,8 +43,8 @@ class Cache:
         return f"Cache({str(self.path)!r}: {len(self.dataset):,} images, {self.embedder})"
 
     @property
-    def searched(self) -> Searched:
-        return Searched(self.roster.hashes, self.pictures)
+    def searched(self) -> EarlierSearch:
+        return EarlierSearch(self.fingerprints.hashes, self.pictures)
 
     @property
     def features(self) -> Floats:
@@ -72,7 +72,7 @@ def write_cache(cache: Cache) -> None:
     arrays = {"features": cache.features, "groups": cache.groups, "pictures": cache.pictures, "stamps": cache.stamps}
     if cache.embedder.views > 1:
         arrays["view_features"] = cache.view_features
-    arrays |= table_arrays(cache.dataset) | roster_arrays(cache.roster) | cache.embedder.arrays()
+    arrays |= table_arrays(cache.dataset) | fingerprint_arrays(cache.fingerprints) | cache.embedder.arrays()
     hdf5.write(cache.path, "cache", arrays, {"embedder": cache.embedder.attribute()})
 
 
@@ -83,23 +83,23 @@ def _left_out(file: hdf5.Reader) -> tuple[LeftOut, ...]:
 def read_cache(path: Path) -> Cache:
     """Return the whole cache, checked."""
     with hdf5.reading(path, "cache") as file:
-        embedder, roster = Embedder.read(file), read_roster(file)
+        embedder, fingerprints = Embedder.read(file), read_fingerprints(file)
         view_features = file.array("features")[:, None]
         if embedder.views > 1:
             view_features = file.array("view_features")
         dataset = Dataset(
-            ids=roster.ids,
+            ids=fingerprints.ids,
             paths=file.array("paths"),
             labels=file.array("labels"),
             classes=tuple(file.array("classes")),
-            patients=roster.patients,
-            lesions=roster.lesions,
-            links=roster.links,
+            patients=fingerprints.patients,
+            lesions=fingerprints.lesions,
+            links=fingerprints.links,
             metadata={name: file.array(f"metadata/{n}") for n, name in enumerate(file.array("metadata_columns"))},
             left_out=_left_out(file),
         )
         linked = {name: file.array(name) for name in ("pictures", "groups", "stamps")}
-        columns = [dataset.paths, dataset.labels, *linked.values(), *roster_arrays(roster).values()]
+        columns = [dataset.paths, dataset.labels, *linked.values(), *fingerprint_arrays(fingerprints).values()]
         if view_features.shape != (len(dataset), embedder.views, embedder.width) or any(
             len(column) != len(dataset) for column in (*columns, *dataset.metadata.values())
         ):
@@ -111,7 +111,7 @@ def read_cache(path: Path) -> Cache:
         path=path,
         embedder=embedder,
         dataset=dataset,
-        roster=roster,
+        fingerprints=fingerprints,
         view_features=view_features.astype(np.float32, copy=False),
         digest=hashlib.sha256(repr((embedder, content)).encode()).hexdigest()[:32],
         **linked,

@@ -4,21 +4,21 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from twostage._runtime.arrays import Array, Floats
-from twostage.data.records import Roster
+from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
 from twostage.formats.hdf5 import Reader
 
 IMPORTED = "imported"
 
 
-def roster_arrays(roster: Roster, prefix: str = "") -> dict[str, Array]:
+def fingerprint_arrays(fingerprints: Fingerprints, prefix: str = "") -> dict[str, Array]:
     """Return a roster's columns under the names that they are stored by."""
-    return {prefix + column.name: getattr(roster, column.name) for column in fields(Roster)}
+    return {prefix + column.name: getattr(fingerprints, column.name) for column in fields(Fingerprints)}
 
 
-def read_roster(file: Reader, prefix: str = "") -> Roster:
+def read_fingerprints(file: Reader, prefix: str = "") -> Fingerprints:
     """Return the roster that `roster_arrays` stored."""
-    return Roster(**{column.name: file.array(prefix + column.name) for column in fields(Roster)})
+    return Fingerprints(**{column.name: file.array(prefix + column.name) for column in fields(Fingerprints)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Embedder:
     preprocessing: str
     views: int
     width: int
-    seen: Roster | None = field(default=None, compare=False, repr=False)
+    seen: Fingerprints | None = field(default=None, compare=False, repr=False)
     """The images that the backbone was fine-tuned on."""
     tuned: dict[str, Floats] = field(default_factory=dict, compare=False, repr=False)
     """The weights of a fine-tuned backbone, which no hub could supply."""
@@ -63,12 +63,12 @@ class Embedder:
     def arrays(self) -> dict[str, Array]:
         """Return the part of the record that is stored as arrays."""
         tuned = {f"backbone/{name}": values for name, values in self.tuned.items()}
-        return tuned | (roster_arrays(self.seen, "seen/") if self.seen else {})
+        return tuned | (fingerprint_arrays(self.seen, "seen/") if self.seen else {})
 
     @classmethod
     def read(cls, file: Reader) -> Self:
         """Return the record of an open cache or model."""
         described = file.attribute("embedder")
-        seen = read_roster(file, "seen/") if described.pop("fine_tuned_on") else None
+        seen = read_fingerprints(file, "seen/") if described.pop("fine_tuned_on") else None
         tuned = {name: file.array(f"backbone/{name}") for name in file.names("backbone")}
         return cls(**described, seen=seen, tuned=tuned)

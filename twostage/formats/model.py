@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats
-from twostage.data.records import Roster
+from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
 from twostage.formats import hdf5
-from twostage.formats.embedder import Embedder, read_roster, roster_arrays
+from twostage.formats.embedder import Embedder, fingerprint_arrays, read_fingerprints
 
 FOLDER = Path("models")
 TINY = 1e-12
@@ -102,7 +102,7 @@ class Model:
     decision_weights: Floats
     """The decision rule: the predicted class has the largest score × weight."""
     calibration: Calibration
-    trained_on: Roster | None = None
+    trained_on: Fingerprints | None = None
     card: dict[str, Any] = field(default_factory=dict)
     """Provenance and held-out metrics."""
     path: Path | None = None
@@ -155,7 +155,7 @@ def write_model(model: Model, path: Path) -> None:
         for depth, layer in enumerate(head):
             arrays |= {f"heads/{number}/{depth}/{name}": values for name, values in layer._asdict().items()}
     if model.trained_on:
-        arrays |= roster_arrays(model.trained_on, "trained_on/")
+        arrays |= fingerprint_arrays(model.trained_on, "trained_on/")
     attributes = {
         "embedder": model.embedder.attribute(),
         "classes": model.classes,
@@ -183,7 +183,7 @@ def read_model(path: Path) -> Model:
             single_views=file.attribute("single_views"),
             decision_weights=file.array("decision_weights"),
             calibration=Calibration(file.attribute("calibration_slope"), file.array("calibration_shifts")),
-            trained_on=read_roster(file, "trained_on/") if "trained_on" in file else None,
+            trained_on=read_fingerprints(file, "trained_on/") if "trained_on" in file else None,
             card=file.attribute("card"),
             path=path,
         )

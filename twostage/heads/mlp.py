@@ -9,7 +9,7 @@ import numpy as np
 from twostage._runtime.arrays import Floats, Ints
 from twostage.formats.model import History, Layer, Layers, fit_of, head_scores
 from twostage.heads.losses import Loss
-from twostage.heads.mlp_kernels import Dropout, Inputs, State, aligned_zeros, descend
+from twostage.heads.mlp_kernels import Dropout, Inputs, State, aligned_zeros, train_epoch
 from twostage.heads.protocol import Rows
 from twostage.heads.recipes import Recipe
 
@@ -105,7 +105,9 @@ def train_head(
     history: History = {}
     for done, order in zip(range(0, len(rates), steps), _epochs(len(rows), size, random), strict=False):
         dropout = Dropout(*masks, random.integers(_MASK_OFFSETS, size=size))
-        mean_loss, accuracy = descend(state, data, order, dropout, loss, batch, rates[done : done + steps], decay, done)
+        mean_loss, accuracy = train_epoch(
+            state, data, order, dropout, loss, batch, rates[done : done + steps], decay, done
+        )
         if not (math.isfinite(mean_loss) and np.isfinite(state.output_kernel).all()):
             raise FloatingPointError(f"the loss turned NaN in epoch {done // steps + 1}; lower --lr")
         point = {"loss": mean_loss, "accuracy": accuracy}

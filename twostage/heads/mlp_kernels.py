@@ -130,7 +130,7 @@ def _update(weights: Floats, bias: Floats, inputs: Floats, slopes: Floats, rate:
 
 
 @kernel
-def descend(
+def train_epoch(
     state: State,
     data: Inputs,
     order: Ints,

@@ -11,7 +11,7 @@ from twostage._runtime.arrays import Floats, Strings, strings
 from twostage._runtime.csv_text import csv_cell
 from twostage._runtime.files import write_text
 from twostage._runtime.messages import log
-from twostage.data.records import Dataset, Roster, Searched
+from twostage.data.records import Dataset, EarlierSearch, Fingerprints
 from twostage.errors import TwostageError
 from twostage.formats.model import Model
 
@@ -74,7 +74,7 @@ def require_replaceable(path: Path) -> None:
 
 
 def _scored(
-    model: Model, predicted: Predicted, dataset: Dataset, roster: Roster, earlier: Searched | None
+    model: Model, predicted: Predicted, dataset: Dataset, fingerprints: Fingerprints, earlier: EarlierSearch | None
 ) -> Predicted:
     from twostage.evaluation.classes import aligned, merged
     from twostage.evaluation.cohorts import Cohort
@@ -89,7 +89,7 @@ def _scored(
         listed = ", ".join(f"{name} ({count:,})" for name, count in unknown.items())
         log.warning(f"The model lacks these classes, so their images are not scored: {listed}.")
     labelled = np.flatnonzero(dataset.labels >= 0)
-    cohort = Cohort.of(dataset, roster, earlier)
+    cohort = Cohort.of(dataset, fingerprints, earlier)
     rows = Predictions.of(cohort, labelled, predicted.decision[labelled]).known
     seen = np.zeros(len(dataset), bool)
     for trained in filter(None, (model.trained_on, model.embedder.seen)):
@@ -106,9 +106,9 @@ def _scored(
 def apply(
     model: Model,
     dataset: Dataset,
-    roster: Roster,
+    fingerprints: Fingerprints,
     view_features: Floats,
-    earlier: Searched | None,
+    earlier: EarlierSearch | None,
     *,
     labels_given: bool,
 ) -> Predicted:
@@ -116,7 +116,7 @@ def apply(
     outputs = model.outputs(view_features)
     predicted = Predicted(dataset.ids, model.classes, outputs.probabilities, outputs.decision)
     try:
-        return _scored(model, predicted, dataset, roster, earlier) if dataset.classes else predicted
+        return _scored(model, predicted, dataset, fingerprints, earlier) if dataset.classes else predicted
     except TwostageError as error:
         # Folder names and a cache's old labels need not be the model's classes, and prediction does not need them.
         if labels_given:

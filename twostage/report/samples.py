@@ -15,7 +15,7 @@ _SHOWN = 16
 _SIDE = 160
 
 
-class Sample(NamedTuple):
+class GalleryItem(NamedTuple):
     name: str
     label: str
     predicted: str
@@ -38,17 +38,17 @@ def _picture(path: str, digest: str) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def galleries(results: Results) -> tuple[list[Sample], list[Sample]]:
+def galleries(results: Results) -> tuple[list[GalleryItem], list[GalleryItem]]:
     """Return the best entry's predictions for random validation images, and its most confident mistakes."""
     rows, dataset = results.predictions[results.best]["validation"].known, results.datasets["validation"]
     rows = rows[rows.repeat == rows.repeat.min()]
     predicted, top = rows.predicted, rows.scores.max(axis=1)
 
-    def sample(at: int) -> Sample:
+    def sample(at: int) -> GalleryItem:
         path, classes = dataset.paths[rows.rows[at]], dataset.classes
         picture = _picture(path, results.hashes[rows.rows[at]]) if path else ""
         names = classes[rows.labels[at]], classes[predicted[at]]
-        return Sample(rows.ids[at], *names, float(top[at]), picture, bool(path) and not picture)
+        return GalleryItem(rows.ids[at], *names, float(top[at]), picture, bool(path) and not picture)
 
     shuffled = np.random.default_rng(0).permutation(len(rows))
     labels = np.unique(rows.labels)[:_SHOWN]

@@ -10,7 +10,7 @@ from twostage._runtime.arrays import Array, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class VirtualRows:
     """Row i is basis[left[i]] + step[i] × (basis[right[i]] − basis[left[i]]). A real row has left == right."""
 
     basis: Floats

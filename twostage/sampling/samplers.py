@@ -15,22 +15,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints
-from twostage.sampling.rows import Rows
+from twostage.sampling.rows import VirtualRows
 
 if TYPE_CHECKING:
-    from twostage.sampling.neighbors.index import Space
+    from twostage.sampling.neighbors.index import NeighborIndex
 
 _MOST_FOR_FULL_KMEANS = 30_000
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class LabelledRows:
     """Labelled rows, before or after sampling."""
 
-    rows: Rows
+    rows: VirtualRows
     labels: Ints
     class_count: int
-    space: Space
+    neighbor_index: NeighborIndex
     view_features: Floats
     note: str = ""
 
@@ -38,21 +38,21 @@ class Sample:
     def counts(self) -> Ints:
         return np.bincount(self.labels, minlength=self.class_count)
 
-    def keep(self, which: Array) -> Sample:
+    def keep(self, which: Array) -> LabelledRows:
         return replace(self, rows=self.rows[which], labels=self.labels[which])
 
     def neighbours(self, count: int, sign: float = 1.0) -> Any:
         """Return an estimator of the nearest rows or, with a sign of -1, the farthest."""
-        from twostage.sampling.neighbors.index import Neighbours
+        from twostage.sampling.neighbors.index import NeighborsEstimator
 
-        return Neighbours(self.space, count, sign)
+        return NeighborsEstimator(self.neighbor_index, count, sign)
 
-    def mixed(self, sampler: Any) -> Sample:
+    def mixed(self, sampler: Any) -> LabelledRows:
         """Apply a sampler that sees features only through `neighbours`."""
         mixing, labels = sampler.fit_resample(self.rows.mixing(), self.labels)
-        return replace(self, rows=Rows.from_mixing(self.rows.basis, mixing), labels=labels)
+        return replace(self, rows=VirtualRows.from_mixing(self.rows.basis, mixing), labels=labels)
 
-    def resampled(self, sampler: Any) -> Sample:
+    def resampled(self, sampler: Any) -> LabelledRows:
         """Apply any object with `fit_resample` to a copy of the features."""
         features, labels = sampler.fit_resample(self.rows.dense(), self.labels.copy())
         features, labels = np.ascontiguousarray(features, np.float32), np.asarray(labels)
@@ -60,14 +60,14 @@ class Sample:
             raise ValueError(f"the sampler returned features of shape {features.shape} and labels of {labels.shape}")
         if not (np.isfinite(features).all() and np.isin(labels, np.arange(self.class_count)).all()):
             raise ValueError("the sampler returned NaN or labels that it was not given")
-        return replace(self, rows=Rows.of(features), labels=labels.astype(np.int64))
+        return replace(self, rows=VirtualRows.of(features), labels=labels.astype(np.int64))
 
-    def raised(self, ratio: float) -> dict[int, int]:
+    def oversampling_targets(self, ratio: float) -> dict[int, int]:
         """Return the size for each class that is below `ratio` of the largest."""
         target = int(self.counts.max() * ratio)
         return {label: target for label, count in enumerate(self.counts) if count < target}
 
-    def lowered(self, ratio: float) -> dict[int, int]:
+    def undersampling_targets(self, ratio: float) -> dict[int, int]:
         """Return, for all but the smallest class, the size at which the smallest is `ratio` of it."""
         counts = self.counts
         target = int(counts.min() / ratio)
@@ -78,39 +78,41 @@ class Sample:
         return np.flatnonzero(self.counts > self.counts.mean()).tolist()
 
 
-def rus(data: Sample, seed: int, *, ratio: float = 1.0) -> Sample:
+def rus(data: LabelledRows, seed: int, *, ratio: float = 1.0) -> LabelledRows:
     from imblearn.under_sampling import RandomUnderSampler
 
-    return data.mixed(RandomUnderSampler(sampling_strategy=data.lowered(ratio), random_state=seed))
+    return data.mixed(RandomUnderSampler(sampling_strategy=data.undersampling_targets(ratio), random_state=seed))
 
 
-def bootstrap(data: Sample, seed: int, *, ratio: float = 1.0) -> Sample:
+def bootstrap(data: LabelledRows, seed: int, *, ratio: float = 1.0) -> LabelledRows:
     from imblearn.under_sampling import RandomUnderSampler
 
-    return data.mixed(RandomUnderSampler(sampling_strategy=data.lowered(ratio), random_state=seed, replacement=True))
+    return data.mixed(
+        RandomUnderSampler(sampling_strategy=data.undersampling_targets(ratio), random_state=seed, replacement=True)
+    )
 
 
-def _unlinked(data: Sample, classes: list[int], search: int) -> Sample:
+def _unlinked(data: LabelledRows, classes: list[int], search: int) -> LabelledRows:
     """Drop the members of Tomek links that are in `classes`. `TomekLinks` itself accepts no neighbours estimator."""
     from imblearn.under_sampling import TomekLinks
 
     nearest = np.empty(len(data.labels), np.int64)
     for label in range(data.class_count):
         members = data.labels == label
-        nearest[members] = data.space.nearest(data.rows[members], data.rows, search)[1][:, 1]
+        nearest[members] = data.neighbor_index.nearest(data.rows[members], data.rows, search)[1][:, 1]
     return data.keep(~TomekLinks.is_tomek(data.labels, nearest, classes))
 
 
-def tomek(data: Sample, seed: int) -> Sample:
+def tomek(data: LabelledRows, seed: int) -> LabelledRows:
     return _unlinked(data, data.common(), 2)
 
 
-def nearmiss(version: int, data: Sample, seed: int, *, k: int = 3, ratio: float = 1.0) -> Sample:
+def nearmiss(version: int, data: LabelledRows, seed: int, *, k: int = 3, ratio: float = 1.0) -> LabelledRows:
     from imblearn.under_sampling import NearMiss
 
     # Version 2 is version 1 on the farthest neighbours. Asked for by number, it would hold every distance in memory.
     sampler = NearMiss(
-        sampling_strategy=data.lowered(ratio),
+        sampling_strategy=data.undersampling_targets(ratio),
         version=3 if version == 3 else 1,
         n_neighbors=data.neighbours(k, -1.0 if version == 2 else 1.0),
         n_neighbors_ver3=data.neighbours(k),
@@ -118,7 +120,7 @@ def nearmiss(version: int, data: Sample, seed: int, *, k: int = 3, ratio: float 
     return data.mixed(sampler)
 
 
-def cluster_centroids(data: Sample, seed: int, *, ratio: float = 1.0) -> Sample:
+def cluster_centroids(data: LabelledRows, seed: int, *, ratio: float = 1.0) -> LabelledRows:
     from imblearn.under_sampling import ClusterCentroids
     from sklearn.cluster import KMeans, MiniBatchKMeans
 
@@ -126,18 +128,18 @@ def cluster_centroids(data: Sample, seed: int, *, ratio: float = 1.0) -> Sample:
     if data.counts.max() > _MOST_FOR_FULL_KMEANS:
         kmeans = MiniBatchKMeans(random_state=seed, compute_labels=False, max_iter=1, init="random", n_init=1)
         note = f"k-means ran one pass of mini-batches, as a class has over {_MOST_FOR_FULL_KMEANS:,} rows"
-    sampler = ClusterCentroids(sampling_strategy=data.lowered(ratio), estimator=kmeans)
+    sampler = ClusterCentroids(sampling_strategy=data.undersampling_targets(ratio), estimator=kmeans)
     return replace(data.resampled(sampler), note=note)
 
 
-def _edited(data: Sample, classes: list[int], k: int, unanimous: bool = False) -> Any:
+def _edited(data: LabelledRows, classes: list[int], k: int, unanimous: bool = False) -> Any:
     from imblearn.under_sampling import EditedNearestNeighbours
 
     rule = "all" if unanimous else "mode"
     return EditedNearestNeighbours(sampling_strategy=classes, n_neighbors=data.neighbours(k + 1), kind_sel=rule)
 
 
-def ncr(data: Sample, seed: int, *, k: int = 3) -> Sample:
+def ncr(data: LabelledRows, seed: int, *, k: int = 3) -> LabelledRows:
     from imblearn.under_sampling import NeighbourhoodCleaningRule
 
     sampler = NeighbourhoodCleaningRule(
@@ -148,35 +150,37 @@ def ncr(data: Sample, seed: int, *, k: int = 3) -> Sample:
     return data.mixed(sampler)
 
 
-def ros(data: Sample, seed: int, *, ratio: float = 1.0) -> Sample:
+def ros(data: LabelledRows, seed: int, *, ratio: float = 1.0) -> LabelledRows:
     from imblearn.over_sampling import RandomOverSampler
 
-    return data.mixed(RandomOverSampler(sampling_strategy=data.raised(ratio), random_state=seed))
+    return data.mixed(RandomOverSampler(sampling_strategy=data.oversampling_targets(ratio), random_state=seed))
 
 
-def smote(data: Sample, seed: int, *, k: int = 3, ratio: float = 1.0) -> Sample:
+def smote(data: LabelledRows, seed: int, *, k: int = 3, ratio: float = 1.0) -> LabelledRows:
     from imblearn.over_sampling import SMOTE
 
     return data.mixed(
-        SMOTE(sampling_strategy=data.raised(ratio), k_neighbors=data.neighbours(k + 1), random_state=seed)
+        SMOTE(sampling_strategy=data.oversampling_targets(ratio), k_neighbors=data.neighbours(k + 1), random_state=seed)
     )
 
 
-def adasyn(data: Sample, seed: int, *, k: int = 5, ratio: float = 1.0) -> Sample:
+def adasyn(data: LabelledRows, seed: int, *, k: int = 5, ratio: float = 1.0) -> LabelledRows:
     from imblearn.over_sampling import ADASYN
 
-    sampler = ADASYN(sampling_strategy=data.raised(ratio), n_neighbors=data.neighbours(k + 1), random_state=seed)
+    sampler = ADASYN(
+        sampling_strategy=data.oversampling_targets(ratio), n_neighbors=data.neighbours(k + 1), random_state=seed
+    )
     try:
         return data.mixed(sampler)
     except RuntimeError as error:
         raise ValueError("a rare class has no neighbour in another class, so ADASYN finds no hard rows") from error
 
 
-def borderline_smote(data: Sample, seed: int, *, k: int = 5, m: int = 10, ratio: float = 1.0) -> Sample:
+def borderline_smote(data: LabelledRows, seed: int, *, k: int = 5, m: int = 10, ratio: float = 1.0) -> LabelledRows:
     from imblearn.over_sampling import BorderlineSMOTE
 
     sampler = BorderlineSMOTE(
-        sampling_strategy=data.raised(ratio),
+        sampling_strategy=data.oversampling_targets(ratio),
         k_neighbors=data.neighbours(k + 1),
         m_neighbors=data.neighbours(m + 1),
         random_state=seed,
@@ -184,31 +188,35 @@ def borderline_smote(data: Sample, seed: int, *, k: int = 5, m: int = 10, ratio:
     return data.mixed(sampler)
 
 
-def smote_tomek(data: Sample, seed: int, *, k: int = 3, ratio: float = 1.0) -> Sample:
+def smote_tomek(data: LabelledRows, seed: int, *, k: int = 3, ratio: float = 1.0) -> LabelledRows:
     # Four neighbours where two would do: it is then the very search that `smote_enn` makes.
     return _unlinked(smote(data, seed, k=k, ratio=ratio), list(range(data.class_count)), 4)
 
 
-def smote_enn(data: Sample, seed: int, *, k: int = 3, ratio: float = 1.0, unanimous: bool = False) -> Sample:
+def smote_enn(
+    data: LabelledRows, seed: int, *, k: int = 3, ratio: float = 1.0, unanimous: bool = False
+) -> LabelledRows:
     filled = smote(data, seed, k=k, ratio=ratio)
     return filled.mixed(_edited(filled, list(range(data.class_count)), 3, unanimous))
 
 
-def augment(data: Sample, seed: int, *, ratio: float = 1.0) -> Sample:
+def augment(data: LabelledRows, seed: int, *, ratio: float = 1.0) -> LabelledRows:
     """Take one random view of every image, then further views of the rare classes' images, each view once."""
     random = np.random.default_rng(seed)
     _, views, width = data.view_features.shape
     shuffled = data.rows.left[:, None] * views + random.random((len(data.labels), views)).argsort(axis=1)
-    targets = data.raised(ratio)
+    targets = data.oversampling_targets(ratio)
     chosen = [
         random.permutation(shuffled[data.labels == label]).T.ravel()[: targets.get(label, count)]
         for label, count in enumerate(data.counts)
     ]
     labels = np.repeat(np.arange(data.class_count), [len(rows) for rows in chosen])
-    return replace(data, rows=Rows.of(data.view_features.reshape(-1, width), np.concatenate(chosen)), labels=labels)
+    return replace(
+        data, rows=VirtualRows.of(data.view_features.reshape(-1, width), np.concatenate(chosen)), labels=labels
+    )
 
 
-def users_own(sampler: Any, data: Sample, seed: int) -> Sample:
+def apply_users_sampler(sampler: Any, data: LabelledRows, seed: int) -> LabelledRows:
     """Apply a fresh copy of a user's sampler, seeded if it takes a seed and has none."""
     sampler = copy.deepcopy(sampler)
     if getattr(sampler, "random_state", 0) is None:

@@ -41,7 +41,7 @@ class Technique:
     family: Family
     strength: str
     weakness: str
-    sampler: Callable[..., samplers.Sample] | None = None
+    sampler: Callable[..., samplers.LabelledRows] | None = None
     loss: Callable[..., Loss] | None = None
     decision: Callable[..., Floats] | None = None
     """From the class counts that the head saw to a weight for each class's score."""

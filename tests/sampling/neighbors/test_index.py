@@ -3,8 +3,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from twostage.sampling.neighbors import distances
-from twostage.sampling.neighbors.index import Space
-from twostage.sampling.rows import Rows
+from twostage.sampling.neighbors.index import NeighborIndex
+from twostage.sampling.rows import VirtualRows
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -19,9 +19,9 @@ def test_searches_over_many_tiles_equal_brute_force(seed, sign, monkeypatch):
     ends = random.choice(real, (2, 300))
     ends = ends[:, ends[0] != ends[1]]
     step = np.r_[np.zeros(len(real)), random.random(ends.shape[1])].astype(np.float32)
-    rows = Rows(basis, np.r_[real, ends[0]], np.r_[real, ends[1]], step)
+    rows = VirtualRows(basis, np.r_[real, ends[0]], np.r_[real, ends[1]], step)
     exact = basis.astype(float)[rows.left] + step[:, None] * (basis.astype(float)[rows.right] - basis[rows.left])
-    found, positions = Space(basis, 2).nearest(rows, rows, 5, sign)
+    found, positions = NeighborIndex(basis, 2).nearest(rows, rows, 5, sign)
     expected = cdist(exact, exact)
     np.testing.assert_array_equal(positions, np.argsort(sign * expected, axis=1)[:, :5])
     np.testing.assert_allclose(found, np.take_along_axis(expected, positions, 1), atol=1e-8)
@@ -29,6 +29,6 @@ def test_searches_over_many_tiles_equal_brute_force(seed, sign, monkeypatch):
 
 def test_a_long_search_among_interpolated_rows_says_beforehand_how_long(monkeypatch, capsys):
     monkeypatch.setattr(distances, "_PAIRS_A_SECOND", 2)
-    rows = Rows(np.eye(11, dtype=np.float32), np.arange(10), np.arange(1, 11), np.full(10, 0.5, np.float32))
-    Space(rows.basis).nearest(rows, rows, 2)
+    rows = VirtualRows(np.eye(11, dtype=np.float32), np.arange(10), np.arange(1, 11), np.full(10, 0.5, np.float32))
+    NeighborIndex(rows.basis).nearest(rows, rows, 2)
     assert "Finding neighbours of 10 rows for one fit, which takes roughly 50 s." in capsys.readouterr().err

@@ -12,7 +12,7 @@ import numpy as np
 
 from twostage._runtime.arrays import Floats, Ints
 from twostage._runtime.jit import kernel, summing_kernel
-from twostage.sampling.rows import Rows
+from twostage.sampling.rows import VirtualRows
 
 SPARE = 4
 _TILE = 1024
@@ -131,14 +131,16 @@ def _exact(basis: Floats, query: Parts, reference: Parts, candidates: Ints) -> F
     return distances
 
 
-def ordered(query: Rows, reference: Rows, candidates: Ints, count: int, sign: float = 1.0) -> tuple[Floats, Ints]:
+def ordered(
+    query: VirtualRows, reference: VirtualRows, candidates: Ints, count: int, sign: float = 1.0
+) -> tuple[Floats, Ints]:
     """Return the distances and positions of the `count` best candidates of each query row."""
     squared = _exact(query.basis, query.parts, reference.parts, candidates)
     order = np.lexsort((candidates, sign * squared), axis=1)[:, :count]
     return np.sqrt(np.take_along_axis(squared, order, 1)), np.take_along_axis(candidates, order, 1)
 
 
-def _tiles(rows: Rows, positions: Ints, origin: Floats) -> Iterator[_Tile]:
+def _tiles(rows: VirtualRows, positions: Ints, origin: Floats) -> Iterator[_Tile]:
     """Cut the rows at `positions` into runs that are made of few real rows."""
     most = _TILE if rows.real[positions].all() else _MIXED_TILE
     while len(positions):
@@ -149,20 +151,22 @@ def _tiles(rows: Rows, positions: Ints, origin: Floats) -> Iterator[_Tile]:
         support, local = np.unique(np.concatenate([run.left, run.right]), return_inverse=True)
         parts = local[:size], local[size:], run.step
         centred = np.vstack([rows.basis[support] - origin, np.zeros_like(origin)])
-        zero = Rows.of(centred, np.array([len(support)]))
+        zero = VirtualRows.of(centred, np.array([len(support)]))
         norms = _exact(centred, parts, zero.parts, np.zeros((size, 1), np.int64))[:, 0].astype(np.float32)
         plain = np.array_equal(run.left, support) and np.array_equal(run.right, support)
         yield _Tile(positions[:size], support, parts, norms, plain)
         positions = positions[size:]
 
 
-def rough_seconds(query: Rows, reference: Rows) -> float:
+def rough_seconds(query: VirtualRows, reference: VirtualRows) -> float:
     """Return about how long one core takes to search: products of the real rows involved, then a look at each pair."""
     real = math.prod(np.count_nonzero(np.bincount(np.r_[rows.left, rows.right])) for rows in (query, reference))
     return real * query.basis.shape[1] / _PRODUCTS_A_SECOND + len(query) * len(reference) / _PAIRS_A_SECOND
 
 
-def search(query: Rows, asking: Ints, reference: Rows, among: Ints, found: Nearest, sign: float = 1.0) -> None:
+def search(
+    query: VirtualRows, asking: Ints, reference: VirtualRows, among: Ints, found: Nearest, sign: float = 1.0
+) -> None:
     """Add to `found` the best of the reference rows `among` for the query rows `asking`."""
     if not len(asking) or not len(among):
         return
@@ -178,7 +182,7 @@ def search(query: Rows, asking: Ints, reference: Rows, among: Ints, found: Neare
             _scan(products, rows, columns, sign, found, (not turned, turned))
 
 
-def mutual_search(rows: Rows, split: int, count: int) -> Nearest:
+def mutual_search(rows: VirtualRows, split: int, count: int) -> Nearest:
     """Return the best real rows across `split` for those on either side, or among them all if it is their end."""
     found, everyone = Nearest.empty(len(rows), count), np.arange(len(rows))
     origin = rows[:_TILE].dense().mean(axis=0)

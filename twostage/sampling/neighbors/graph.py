@@ -12,7 +12,7 @@ from twostage._runtime.arrays import Floats, Ints
 from twostage._runtime.messages import log, progress
 from twostage._runtime.workers import Pool
 from twostage.sampling.neighbors.distances import SPARE, Nearest, mutual_search, ordered
-from twostage.sampling.rows import Rows
+from twostage.sampling.rows import VirtualRows
 
 NEIGHBOURS = 24
 _BLOCK, _MOST_BLOCKS = 16_384, 16
@@ -42,7 +42,7 @@ def compare(basis: Floats, first: range, second: range) -> Compared:
     """Return, for the rows of two blocks, the nearest in the other. A block may be compared with itself."""
     started = time.perf_counter()
     rows = np.union1d(first, second)
-    found = mutual_search(Rows.of(basis, rows), len(first), NEIGHBOURS + SPARE)
+    found = mutual_search(VirtualRows.of(basis, rows), len(first), NEIGHBOURS + SPARE)
     positions = np.append(rows, -1).astype(np.int32)[found.positions]
     return Compared(rows, Nearest(found.distances, positions), time.perf_counter() - started)
 
@@ -71,7 +71,7 @@ def neighbour_graph(basis: Floats, threads: int, pool: Pool, work: Callable[...,
             found.merge(compared.rows, compared.found)
             seconds += compared.seconds
             bar.update()
-    rows, neighbours = Rows.of(basis), np.empty((len(basis), NEIGHBOURS), np.int32)
+    rows, neighbours = VirtualRows.of(basis), np.empty((len(basis), NEIGHBOURS), np.int32)
 
     def order(some: slice) -> None:
         neighbours[some] = ordered(rows[some], rows, found.positions[some], NEIGHBOURS)[1]

@@ -13,14 +13,14 @@ from twostage._runtime.messages import log
 from twostage._runtime.workers import Pool
 from twostage.sampling.neighbors import distances
 from twostage.sampling.neighbors.graph import NEIGHBOURS, Graph, compare, neighbour_graph
-from twostage.sampling.rows import Rows
+from twostage.sampling.rows import VirtualRows
 
 _LARGE_SHARE = 1 / 8
 _LONG_SECONDS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class NeighborIndex:
     """Answers searches among rows of `basis`. An answer depends only on the rows that were asked about."""
 
     basis: Floats
@@ -35,14 +35,14 @@ class Space:
     def _own_graph(self) -> Graph:
         return neighbour_graph(self.basis, self.threads, Pool(self.threads), compare, self.basis)
 
-    def nearest(self, query: Rows, reference: Rows, count: int, sign: float = 1.0) -> tuple[Floats, Ints]:
+    def nearest(self, query: VirtualRows, reference: VirtualRows, count: int, sign: float = 1.0) -> tuple[Floats, Ints]:
         """Return distances to, and positions of, the nearest reference rows; with a sign of -1, the farthest."""
         if count > len(reference):
             raise ValueError(f"it needs {count} training rows in a class that has {len(reference)}")
         key = query.digest(), reference.digest(), count, sign
         return self._answers.get(key, lambda: self._search(query, reference, count, sign))
 
-    def _search(self, query: Rows, reference: Rows, count: int, sign: float) -> tuple[Floats, Ints]:
+    def _search(self, query: VirtualRows, reference: VirtualRows, count: int, sign: float) -> tuple[Floats, Ints]:
         found = distances.Nearest.empty(len(query), count + distances.SPARE)
         asking, among = np.flatnonzero(query.real), np.flatnonzero(reference.real)
         known = np.full((len(query), 0), -1)
@@ -64,7 +64,7 @@ class Space:
             distances.search(query, rows, reference, others, found, sign)
         return distances.ordered(query, reference, np.hstack([known, found.positions]), count, sign)
 
-    def _from_graph(self, rows: Ints, reference: Rows, among: Ints, count: int) -> Ints:
+    def _from_graph(self, rows: Ints, reference: VirtualRows, among: Ints, count: int) -> Ints:
         """Return the first `count` neighbours in the whole matrix that are reference rows, padded with -1."""
         graph = self._graph.get(None, self._own_graph).neighbours
         position = np.full(len(self.basis) + 1, -1)
@@ -73,11 +73,11 @@ class Space:
         return np.take_along_axis(listed, np.argsort(listed < 0, axis=1, kind="stable")[:, :count], 1)
 
 
-class Neighbours:
-    """A neighbours estimator for imbalanced-learn, whose inputs are the mixing matrices of `Rows`."""
+class NeighborsEstimator:
+    """A neighbours estimator for imbalanced-learn, whose inputs are the mixing matrices of `VirtualRows`."""
 
-    def __init__(self, space: Space, n_neighbors: int, sign: float = 1.0) -> None:
-        self.space, self.n_neighbors, self.sign = space, n_neighbors, sign
+    def __init__(self, neighbor_index: NeighborIndex, n_neighbors: int, sign: float = 1.0) -> None:
+        self.neighbor_index, self.n_neighbors, self.sign = neighbor_index, n_neighbors, sign
 
     def __sklearn_clone__(self) -> Self:
         return copy.copy(self)
@@ -87,12 +87,12 @@ class Neighbours:
         return self
 
     def fit(self, mixing: Any, labels: Array | None = None) -> Self:
-        self.reference, self.labels = Rows.from_mixing(self.space.basis, mixing), np.asarray(labels)
+        self.reference, self.labels = VirtualRows.from_mixing(self.neighbor_index.basis, mixing), np.asarray(labels)
         return self
 
     def kneighbors(self, mixing: Any, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        query = Rows.from_mixing(self.space.basis, mixing)
-        found = self.space.nearest(query, self.reference, n_neighbors or self.n_neighbors, self.sign)
+        query = VirtualRows.from_mixing(self.neighbor_index.basis, mixing)
+        found = self.neighbor_index.nearest(query, self.reference, n_neighbors or self.n_neighbors, self.sign)
         return found if return_distance else found[1]
 
     def kneighbors_graph(self, mixing: Any) -> Any:
