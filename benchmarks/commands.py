@@ -1,4 +1,4 @@
-"""Every command and its Python function, on a small and a large set of real images. `speed.py` prints the rows."""
+"""Time every command and its Python function on a small and a large set. Run it with `speed.py --only commands`."""
 
 import logging
 import shutil
@@ -35,7 +35,7 @@ def steps(images, **tables):
 
 
 def both_ways(folder, title, arguments, options):
-    """Time a step as a process and as a call in this one, each in a folder of its own."""
+    """Time a step as a command in a new process, then as a function in this process. Each has its own folder."""
     name = title.partition(",")[0]
     with chdir(folder / "command"):
         command = timed(*TWOSTAGE, name, *arguments, *(f"--{key}={value}" for key, value in options.items()))
@@ -46,11 +46,11 @@ def both_ways(folder, title, arguments, options):
 
 
 def rows(options):
-    """Functions are timed as a notebook meets them, with their libraries loaded already."""
+    """Yield a row for each step. Libraries are loaded before a function is timed, as they would be in a notebook."""
     logging.getLogger("twostage").setLevel(logging.ERROR)
     root = options.work / "commands"
     shutil.rmtree(root, ignore_errors=True)
-    sets = {root / name: datasets(options.shared)[name] for name in SETS}
+    sets = {root / name: datasets(options.data)[name] for name in SETS}
     for folder, given in sets.items():
         cache = twostage.embed(**given, output=folder / "warm.h5")
         twostage.balance_all(cache, epochs=1, output=folder / "warm")

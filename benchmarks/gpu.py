@@ -5,16 +5,18 @@ To try the script itself on a CPU, add --files 160 --dataset isic2016-test --epo
 """
 
 import re
+import runpy
 import shutil
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from measuring import TWOSTAGE, arguments, datasets, distinct_jpegs, table, timed
+from measuring import PEERS, TWOSTAGE, arguments, datasets, distinct_jpegs, parse, table, timed
 
 import twostage
 
+REFERENCE = Path(__file__).resolve().parents[1] / "tests/backbones/reference"
 STOCK_FIT = """
 import sys, time, keras, numpy as np
 model = keras.Sequential([keras.applications.ResNet50(weights=None, include_top=False, pooling="avg",
@@ -30,30 +32,30 @@ print("rate", 2 * count / (time.perf_counter() - started))
 
 
 def agreement(options):
+    """Compare the compiled engine's features with those that timm and transformers gave for the same pixels."""
     from twostage.backbones.backbone import embedder_named
     from twostage.backbones.engines import Engine
 
-    reference = np.load(options.shared / "reference/features.npz")
-    for backbone in ("mobilenetv2", "resnet50", "dinov2-small"):
-        ours, theirs = (
-            Engine(embedder_named(backbone, 1), "compiled", 22, 1).start()[0](reference["pixels"]),
-            reference[backbone],
-        )
+    reference = np.load(REFERENCE / "features.npz")
+    pixels = runpy.run_path(str(REFERENCE / "pixels.py"))["drawn_pixels"]()
+    for backbone in (name for name in reference if name not in ("pixels_sha256", "versions")):
+        ours = Engine(embedder_named(backbone, 1), "compiled", len(pixels), 1).start()[0](pixels)
+        theirs = reference[backbone]
         cosines = (ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
         yield backbone, f"{cosines.min():.6f}"
 
 
 def embedding(options):
-    """The steady rate is the extra files over the extra time, between a small and a large folder."""
+    """Time a small and a large folder. The rate comes from their difference, so it leaves out start-up."""
     sizes = options.files // 10, options.files
-    folders = [distinct_jpegs(options.shared, options.work / f"jpegs-{size}", size) for size in sizes]
+    folders = [distinct_jpegs(options.data, options.work / f"jpegs-{size}", size) for size in sizes]
     cache = options.work / "gpu.h5"
     for backbone in options.backbones:
         ours, theirs = [], []
         for folder in folders:
             cache.unlink(missing_ok=True)
             ours.append(timed(*TWOSTAGE, "embed", folder, "--backbone", backbone, "-o", cache).seconds)
-            theirs.append(timed(options.torch_python, options.shared / "peers/embed_timm.py", folder, backbone).seconds)
+            theirs.append(timed(options.torch_python, PEERS / "embed_timm.py", folder, backbone).seconds)
         rates = [(sizes[1] - sizes[0]) / (large - small) for small, large in (ours, theirs)]
         yield (
             backbone,
@@ -69,7 +71,7 @@ def finetuning(options):
     folder = options.work / "gpu-finetune"
     shutil.rmtree(folder, ignore_errors=True)
     started = time.perf_counter()
-    results = twostage.finetune(**datasets(options.shared)[options.dataset], epochs=options.epochs, output=folder)
+    results = twostage.finetune(**datasets(options.data)[options.dataset], epochs=options.epochs, output=folder)
     entry = results["balanced"]
     rate = sum(entry["counts_after"].values()) / np.median(entry["history"]["seconds"][1:])
     yield (
@@ -94,7 +96,7 @@ if __name__ == "__main__":
     parser.add_argument("--files", type=int, default=25_000)
     parser.add_argument("--dataset", default="ham224")
     parser.add_argument("--epochs", type=int, default=8)
-    options = parser.parse_args()
-    # The parts run in this order, since the later ones take the card for this very process.
+    options = parse(parser)
+    # `embed` runs first. The other parts hold the GPU's memory in this process, and its child processes need it.
     for part in sorted(options.only, key=list(PARTS).index):
         table(part, PARTS[part][0], PARTS[part][1](options))

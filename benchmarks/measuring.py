@@ -1,6 +1,7 @@
-"""What the benchmarks share: where the real data is, timing a whole process, and printing a table."""
+"""Helpers for the benchmarks: their options, the image sets, timing a whole process and printing a table."""
 
 import argparse
+import hashlib
 import os
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from PIL import Image
 from PIL.JpegImagePlugin import get_sampling
 
 TWOSTAGE = [sys.executable, "-m", "twostage"]
+PEERS = Path(__file__).resolve().parent / "peers"
 
 
 class Timed(NamedTuple):
@@ -28,20 +30,35 @@ class Timed(NamedTuple):
 
 
 def arguments(description, parts=()):
-    """Return a parser for the folder of real data, a work folder and the parts to run."""
+    """Return a parser for DATA, a work folder and the parts to run. Pass it to `parse`."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("shared", type=lambda text: Path(text).resolve(), help="holds data/, peers/ and reference/")
-    parser.add_argument(
-        "--work", type=lambda text: Path(text).resolve(), default=Path(tempfile.gettempdir(), "twostage-benchmarks")
-    )
+    parser.add_argument("data", metavar="DATA", type=Path, help="the folder that benchmarks/prepare.py builds")
+    parser.add_argument("--work", type=Path, help="where caches and reports go (default: a temporary folder)")
     if parts:
         parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     return parser
 
 
-def datasets(shared):
-    """Return the images and tables of the real sets, as `twostage.embed` takes them."""
-    isic, ham, lesions = (shared / "data" / name for name in ("isic2016", "ham224", "ham_lesions"))
+def parse(parser):
+    """Return the options, with absolute paths and a work folder that exists."""
+    options = parser.parse_args()
+    if not options.data.is_dir():
+        parser.error(f"there is no folder {options.data}. Build it with `python benchmarks/prepare.py {options.data}`.")
+    options.data = options.data.resolve()
+    # Later runs reuse the files in the work folder, so each DATA gets its own.
+    name = f"twostage-benchmarks-{short_digest(options.data)}"
+    options.work = (options.work or Path(tempfile.gettempdir(), name)).resolve()
+    options.work.mkdir(parents=True, exist_ok=True)
+    return options
+
+
+def short_digest(value):
+    return hashlib.sha256(str(value).encode()).hexdigest()[:8]
+
+
+def datasets(data):
+    """Return the images and tables of each set, as keyword arguments for `twostage.embed`."""
+    isic, ham, lesions = (data / name for name in ("isic2016", "ham224", "ham_lesions"))
     return {
         "isic2016": {"images": isic / "train", "labels": isic / "ISBI2016_ISIC_Part3_Training_GroundTruth.csv"},
         "isic2016-test": {"images": isic / "test", "labels": isic / "ISBI2016_ISIC_Part3_Test_GroundTruth.csv"},
@@ -55,7 +72,7 @@ def timed(*command, **environment):
     with tempfile.TemporaryFile("w+") as output:
         started, peak = time.perf_counter(), 0
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | environment)
-        # Memory is sampled seldom, so that measuring it costs the command no time.
+        # Memory is sampled only ten times a second, so that the sampling does not slow the command.
         with ThreadPoolExecutor(1) as waiter:
             ended = waiter.submit(lambda: (process.wait(), time.perf_counter())[1])
             while not wait([ended], 0.1 if peak else 0.05).done:
@@ -70,9 +87,13 @@ def timed(*command, **environment):
     return Timed(seconds, peak / 1e9, text)
 
 
-def distinct_jpegs(shared, folder, count):
-    """Return a folder of full-size JPEGs, all different: the archive's own, rolled and saved at their own quality."""
-    sources = sorted((shared / "data/fullsize").glob("*.jpg"))
+def distinct_jpegs(data, folder, count):
+    """Return a folder of `count` different full-size JPEGs.
+
+    Each is a file of DATA/fullsize, shifted by whole JPEG blocks and saved at its original quality, so that it takes
+    about as long to decode as the original.
+    """
+    sources = sorted((data / "fullsize").glob("*.jpg"))
 
     def make(first):
         source = Image.open(sources[first % len(sources)])

@@ -31,7 +31,7 @@ SHAPES = {  # class counts, width, patients
 
 
 def make_up(path, counts, width, patients):
-    """Save rectified mixtures of 64 hidden traits, which a class and a patient each shift."""
+    """Save made-up features: a noisy ReLU of 64 latent variables, whose means depend on the class and the patient."""
     random = np.random.default_rng(0)
     labels = random.permutation(np.repeat(np.arange(len(counts)), counts))
     traits = random.normal(size=(len(labels), 64)) + random.normal(size=(len(counts), 64))[labels] * 0.25
@@ -46,7 +46,7 @@ def make_up(path, counts, width, patients):
 
 
 def draw_thumbnails(path, count):
-    """Save mottled dark ellipses on vignetted skin. Nearly all are alike at a glance, as dermoscopy images are."""
+    """Save mottled dark ellipses on vignetted skin. They resemble each other, as dermoscopy images do."""
     random, thumbnails = np.random.default_rng(0), np.empty((count, 2, 32, 32), np.uint8)
     y, x = np.mgrid[-1:1:32j, -1:1:32j]
     for block in np.array_split(thumbnails, count // 1000):
@@ -60,7 +60,7 @@ def draw_thumbnails(path, count):
 
 
 def measure(name, work, all_pairs):
-    """Return the time and memory of each step, and print to stderr the times that were foretold."""
+    """Return the time and memory of each step, and print each command's own time estimates to stderr."""
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     make_up(work / "made.npz", *SHAPES[name])

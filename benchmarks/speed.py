@@ -1,6 +1,6 @@
-"""Every command against its peer and against this machine's limit, as whole processes, with peak memory.
+"""Time commands as whole processes, with peak memory, against the scripts in peers/ and this machine's limits.
 
-The timm peer needs torch, torchvision and timm: name a Python that has them with --torch-python.
+The two timm peers need torch, torchvision and timm: name a Python that has them with --torch-python.
 One-time work (converting a network, compiling the head) is done before the clock starts.
 """
 
@@ -13,16 +13,16 @@ from pathlib import Path
 
 import commands
 import numpy as np
-from measuring import TWOSTAGE, arguments, datasets, distinct_jpegs, table, timed
+from measuring import PEERS, TWOSTAGE, arguments, datasets, distinct_jpegs, parse, table, timed
 from threadpoolctl import threadpool_limits
 
 import twostage
 from twostage._runtime.machine import cores
 from twostage.backbones.backbone import embedder_named
-from twostage.backbones.litert import LiteRT
+from twostage.backbones.engines import Engine
 
-OPERATIONS = {"mobilenetv2": 0.60e9, "resnet50": 8.18e9}  # for one image: twice the multiply-adds
-SAMPLE = {"mobilenetv2": 500, "resnet50": 50}
+OPERATIONS = {"mobilenetv2": 0.60e9, "resnet50": 8.18e9}  # floating-point operations for one image
+SAMPLE = {"mobilenetv2": 500, "resnet50": 50}  # how many images each core runs when the bare engine is timed
 STOCK_TRAIN = """
 import sys, h5py, keras
 from imblearn.over_sampling import SMOTE
@@ -46,23 +46,23 @@ def against(what, ours, peer, seconds):
 
 
 def fresh(options, *words):
-    """Time a command whose output does not exist yet."""
+    """Delete the last output, so that nothing can be reused, and time the command."""
     shutil.rmtree(options.work / "out", ignore_errors=True)
     return timed(*TWOSTAGE, *words, "-o", options.work / "out" / "result")
 
 
 def ham224(options):
-    return twostage.embed(**datasets(options.shared)["ham224"], output=options.work / "ham224.h5").path
+    return twostage.embed(**datasets(options.data)["ham224"], output=options.work / "ham224.h5").path
 
 
-def middle(*runs):
-    """Return each run's median of three turns. They alternate, so that a slow minute falls on all alike."""
+def medians(*runs):
+    """Return the median of three timings of each run. The runs alternate, so that changes in load affect them all."""
     turns = [[run() for run in runs] for _ in range(3)]
     return [sorted(results)[1] for results in zip(*turns, strict=True)]
 
 
 def on_every_core(work):
-    """Return the seconds that every core needs for the work at once, after a turn to warm up."""
+    """Run the work on all cores at once, twice, and return the seconds that the second time took."""
     with ThreadPoolExecutor(cores()) as pool, threadpool_limits(1):
         for _ in range(2):
             started = time.perf_counter()
@@ -71,46 +71,48 @@ def on_every_core(work):
 
 
 def engine_seconds(backbone, images):
-    """Return how long the bare engine takes for so many images that are in memory already."""
-    engine = LiteRT(embedder_named(backbone, 1))
+    """Return how long the bare engine takes for that number of images, when they are already in memory."""
+    engine = Engine(embedder_named(backbone, 1), "litert", images, cores()).start()[0]
     pixels = np.random.default_rng(0).integers(256, size=(SAMPLE[backbone], 224, 224, 3), dtype=np.uint8)
     return on_every_core(lambda: engine(pixels)) * images / len(pixels) / cores()
 
 
 def product_seconds(operations):
-    """Return how long so many operations take in large float32 matrix products."""
+    """Return how long that number of operations takes in large float32 matrix products."""
     matrix = np.random.default_rng(0).random((4096, 4096), np.float32)
     return on_every_core(lambda: matrix @ matrix) * operations / (2 * len(matrix) ** 3 * cores())
 
 
 def embedding(options):
-    folder, peers = distinct_jpegs(options.shared, options.work / "jpegs-1000", 1000), options.shared / "peers"
+    folder = distinct_jpegs(options.data, options.work / "jpegs-1000", 1000)
     for backbone, operations in OPERATIONS.items():
         engine_seconds(backbone, 1)
-        ours, keras, timm, bare, products = middle(
+        ours, keras, timm, tuned, bare, products = medians(
             partial(fresh, options, "embed", folder, "--backbone", backbone),
-            partial(timed, sys.executable, peers / "embed_keras.py", folder, backbone),
-            partial(timed, options.torch_python, peers / "embed_timm.py", folder, backbone),
+            partial(timed, sys.executable, PEERS / "embed_keras.py", folder, backbone),
+            partial(timed, options.torch_python, PEERS / "embed_timm.py", folder, backbone),
+            partial(timed, options.torch_python, PEERS / "embed_tuned.py", folder, backbone),
             partial(engine_seconds, backbone, 1000),
             partial(product_seconds, operations * 1000),
         )
         others = {
             "embed_keras.py": keras.seconds,
             "embed_timm.py": timm.seconds,
+            "embed_tuned.py": tuned.seconds,
             "the bare engine": bare,
             "as much in matrix products": products,
         }
         yield from (against(f"embed 1,000 full-size JPEGs, {backbone}", ours, *other) for other in others.items())
-    ours, bare = middle(
-        partial(fresh, options, "embed", datasets(options.shared)["ham224"]["images"]),
+    ours, bare = medians(
+        partial(fresh, options, "embed", datasets(options.data)["ham224"]["images"]),
         partial(engine_seconds, "mobilenetv2", 5984),
     )
     yield against("embed ham224, mobilenetv2", ours, "the bare engine", bare)
 
 
 def rerun(options):
-    """The 25,000 files are ham224's, over and over, each with its own last bytes."""
-    folder, sources = options.work / "many", sorted(datasets(options.shared)["ham224"]["images"].iterdir())
+    """Embed 25,000 files twice. They repeat ham224's images, with a number appended so that every hash differs."""
+    folder, sources = options.work / "many", sorted(datasets(options.data)["ham224"]["images"].iterdir())
     folder.mkdir(exist_ok=True)
     for number in range(25_000):
         (folder / f"{number}.jpg").write_bytes(sources[number % len(sources)].read_bytes() + str(number).encode())
@@ -128,12 +130,25 @@ def sweeps(options):
     cache = ham224(options)
     fresh(options, "balance-all", cache, "--techniques", "tomek", "--epochs", "1")
     paper = fresh(options, "balance-all", cache, "--techniques", "paper", "--recipe", "paper", "--split", "80/10/10")
-    peer = timed(sys.executable, options.shared / "peers/sweep.py", cache, "sklearn").seconds
+    peer = timed(sys.executable, PEERS / "sweep.py", cache, "sklearn").seconds
     yield against("the study's sweep on ham224", paper, "sweep.py sklearn", peer)
     yield against("the default sweep on ham224", fresh(options, "balance-all", cache), "sweep.py sklearn", peer)
     if options.keras_sweep:
-        peer = timed(sys.executable, options.shared / "peers/sweep.py", cache, "keras").seconds
+        peer = timed(sys.executable, PEERS / "sweep.py", cache, "keras").seconds
         yield against("the study's sweep on ham224", paper, "sweep.py keras", peer)
+
+
+def report(options):
+    """Time the writing of the report alone, from the results of a default sweep."""
+    from twostage.report import write_report
+
+    folder = options.work / "report"
+    shutil.rmtree(folder, ignore_errors=True)
+    results = twostage.balance_all(ham224(options), output=folder)
+    started = time.perf_counter()
+    write_report(results, folder)
+    seconds, megabytes = time.perf_counter() - started, (folder / "report.html").stat().st_size / 1e6
+    yield f"the default sweep's report on ham224, {megabytes:.1f} MB", f"{seconds:.2f}", "", "", "", ""
 
 
 def training(options):
@@ -178,9 +193,10 @@ def small_commands(options):
         return min(timed(*command) for _ in range(5))
 
     cache, model = ham224(options), options.work / "ham224.model"
+    model.unlink(missing_ok=True)
     twostage.train(cache, technique="none", output=model)
     bare = best(sys.executable, "-c", "import click, numpy, h5py").seconds
-    image = next((options.shared / "data/fullsize").iterdir())
+    image = next((options.data / "fullsize").iterdir())
     for what, words in {
         "--help": ["--help"],
         "info on ham224": ["info", cache],
@@ -196,6 +212,7 @@ PARTS = {
     "embed": embedding,
     "rerun": rerun,
     "sweep": sweeps,
+    "report": report,
     "train": training,
     "step": head_step,
     "small": small_commands,
@@ -205,8 +222,7 @@ if __name__ == "__main__":
     parser = arguments(__doc__, [*PARTS, "commands"])
     parser.add_argument("--torch-python", type=Path, default=sys.executable)
     parser.add_argument("--keras-sweep", action="store_true", help="also time the Keras sweep, which is slow")
-    options = parser.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
+    options = parse(parser)
     header = ["what", "seconds", "peak GB", "against", "its seconds", "ratio"]
     table(f"{cores()} cores", header, (row for part in PARTS if part in options.only for row in PARTS[part](options)))
     if "commands" in options.only:

@@ -1,7 +1,7 @@
-"""Study 1 again: its 14 techniques on ISIC 2016, as published, with the leak, and honestly."""
+"""Rerun study 1's 14 techniques on ISIC 2016, balancing before the split (leaky) and after it (honest)."""
 
 import numpy as np
-from measuring import arguments, datasets, table
+from measuring import arguments, datasets, parse, table
 
 import twostage
 
@@ -24,14 +24,18 @@ PUBLISHED = {  # accuracy, macro F1
 SEEDS = range(5)
 
 if __name__ == "__main__":
-    options = arguments(__doc__).parse_args()
-    given = datasets(options.shared)
+    options = parse(arguments(__doc__))
+    given = datasets(options.data)
     train, test = (
         twostage.embed(**given[name], output=options.work / f"{name}.h5") for name in ("isic2016", "isic2016-test")
     )
-    paper = {"techniques": "paper", "recipe": "paper", "output": options.work / "study1"}
-    split = [twostage.balance_all(train, split="80/10/10", leaky=True, seed=seed, **paper) for seed in SEEDS]
-    official = [twostage.balance_all(train, split="90/10", test=test, seed=seed, **paper) for seed in SEEDS]
+
+    def sweep(name, seed, **settings):
+        output = options.work / "study1" / f"{name}-{seed}"
+        return twostage.balance_all(train, techniques="paper", recipe="paper", seed=seed, output=output, **settings)
+
+    split = [sweep("split", seed, split="80/10/10", leaky=True) for seed in SEEDS]
+    official = [sweep("official", seed, split="90/10", test=test) for seed in SEEDS]
 
     def means(runs, name, part, metrics=("accuracy", "macro_f1")):
         return " / ".join(f"{np.mean([run[name][part][metric] for run in runs]):.2f}" for metric in metrics)
@@ -53,6 +57,6 @@ if __name__ == "__main__":
         "leaky 80/10/10",
         "honest 80/10/10",
         "official test set",
-        "there, bal. acc. / AUC",
+        "official test set, bal. acc. / AUC",
     ]
     table("Accuracy / macro F1, means of five seeds", header, rows)

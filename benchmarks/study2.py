@@ -1,9 +1,9 @@
-"""Study 2 again, on any ISIC 2019-style folder: the fine-tuning runs beside the frozen head on the same split."""
+"""Rerun study 2's fine-tuning runs on any labelled images, and compare them with a frozen head on the same split."""
 
 import argparse
 from pathlib import Path
 
-from measuring import table
+from measuring import short_digest, table
 
 import twostage
 from twostage.formats.results import with_interval
@@ -35,8 +35,9 @@ if __name__ == "__main__":
     parser.add_argument("--recipe", default="tuned")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--leaky", action="store_true")
-    parser.add_argument("--output", type=Path, default=Path("reports/study2"))
+    parser.add_argument("--output", type=Path, help="default: a folder under reports/ for each choice of options")
     given = vars(parser.parse_args())
+    given["output"] = given["output"] or Path("reports", f"study2-{short_digest(given)}")
     tuned = twostage.finetune(**given)
     cache = twostage.embed(
         **{key: given[key] for key in ("images", "labels", "metadata", "backbone")},
@@ -58,3 +59,4 @@ if __name__ == "__main__":
         "leaky",
     ]
     table(f"{given['backbone']} on {tuned.data['protocol']['device']}", header, rows)
+    print(f"\nThe reports and models are in {given['output']}.")
