@@ -33,8 +33,8 @@ print("rate", 2 * count / (time.perf_counter() - started))
 
 def agreement(options):
     """Compare the compiled engine's features with those that timm and transformers gave for the same pixels."""
-    from twostage.backbones.backbone import embedder_named
     from twostage.backbones.engines import Engine
+    from twostage.backbones.presets import embedder_named
 
     reference = np.load(REFERENCE / "features.npz")
     pixels = runpy.run_path(str(REFERENCE / "pixels.py"))["drawn_pixels"]()

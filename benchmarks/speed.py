@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 
 import twostage
 from twostage._runtime.machine import cores
-from twostage.backbones.backbone import embedder_named
 from twostage.backbones.engines import Engine
+from twostage.backbones.presets import embedder_named
 
 OPERATIONS = {"mobilenetv2": 0.60e9, "resnet50": 8.18e9}  # floating-point operations for one image
 SAMPLE = {"mobilenetv2": 500, "resnet50": 50}  # how many images each core runs when the bare engine is timed
