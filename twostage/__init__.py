@@ -13,16 +13,19 @@ from twostage.api import (
     import_features,
     info,
     predict,
+    read_results,
+    redraw,
     train,
 )
-from twostage.errors import TwostageError
-from twostage.formats.results import Results, read_results
+from twostage.errors import ArgumentError, TwostageError
+from twostage.formats.results import Results
 from twostage.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from twostage.experiment.estimator import Head
 
 __all__ = [
+    "ArgumentError",
     "Head",
     "Results",
     "TwostageError",
@@ -38,6 +41,7 @@ __all__ = [
     "info",
     "predict",
     "read_results",
+    "redraw",
     "train",
 ]
 

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,19 +25,49 @@ def _writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _draft_of(path: Path) -> Path:
+    """Return a hidden name beside `path`, with the same suffix, that no other writer on any host will choose."""
+    return path.with_name(f".{path.name}.draft{os.urandom(6).hex()}{path.suffix}")
+
+
+def _flush(path: Path) -> None:
+    with path.open("r+b") as written:
+        os.fsync(written.fileno())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft beside `path`, with the same suffix, and rename it over `path` once it is whole."""
-    draft = path.with_name(f".{path.name}.draft{os.getpid()}{path.suffix}")
+    """Yield a draft beside `path`, and rename it over `path` once it is whole."""
+    draft = _draft_of(path)
     try:
         with _writing(path):
             yield draft
-            with draft.open("r+b") as written:
-                os.fsync(written.fileno())
+            _flush(draft)
             draft.replace(path)
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def replacing_together(main: Path) -> Iterator[Path]:
+    """Yield an empty folder. Once every file in it is whole, move them all into the folder of `main`, that one first.
+
+    Nothing is replaced until all are written, so a full disk never leaves some old files and some new.
+    """
+    drafts = _draft_of(main)
+    try:
+        with _writing(main):
+            drafts.mkdir()
+            yield drafts
+            moves = {draft: main.parent / draft.relative_to(drafts) for draft in drafts.rglob("*") if draft.is_file()}
+            for draft, target in moves.items():
+                _flush(draft)
+                target.parent.mkdir(exist_ok=True)
+            for draft in sorted(moves, key=lambda draft: moves[draft] != main):
+                draft.replace(moves[draft])
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -45,15 +76,20 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
-def _is_running(process: int) -> bool:
-    import psutil
-
-    return bool(psutil.pid_exists(process))
+def clear_drafts(folder: Path, names: str) -> None:
+    """Delete what killed writers left of the files whose names fit a regular expression. Hold their lock first."""
+    for draft in folder.glob(".*.draft*"):
+        if not re.fullmatch(rf"\.{names}\.draft[0-9a-f]+(\.[^.]*)?", draft.name):
+            continue
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink(missing_ok=True)
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Be the only writer of `path`: wait for any other, then clear the drafts that killed writers left beside it."""
+    """Be the only writer of `path`: wait for any other, then clear the drafts of it that killed writers left."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path.with_name(f".{path.name}.lock"))
@@ -64,18 +100,15 @@ def locked(path: Path) -> Iterator[None]:
             log.info(f"Waiting for another process that is writing {path}.")
             lock.acquire()
     try:
-        for draft in path.parent.glob(".*.draft*"):
-            if (writer := re.search(r"\.draft(\d+)(\.[^.]*)?$", draft.name)) and not _is_running(int(writer[1])):
-                draft.unlink(missing_ok=True)
+        clear_drafts(path.parent, re.escape(path.name))
         yield
     finally:
         lock.release()
 
 
-def protect_inputs(output: Path, inputs: Iterable[StrPath | None]) -> None:
-    """Refuse an output that is one of the inputs, under any name."""
-    if not output.exists():
-        return
-    for source in inputs:
-        if source and Path(source).exists() and output.samefile(source):
-            raise TwostageError(f"the output {output} is also an input. Choose another output with -o.")
+def relative_location(path: StrPath, folder: Path) -> str:
+    """Return where a file lies as seen from a folder. It stays true when both move together."""
+    try:
+        return Path(os.path.relpath(Path(path).resolve(), folder.resolve())).as_posix()
+    except ValueError:  # On Windows, they lie on different drives.
+        return Path(path).resolve().as_posix()

@@ -3,12 +3,23 @@
 import os
 from pathlib import Path
 
+from twostage.errors import ArgumentError
+
 
 def cores() -> int:
     """Return the cores that this process may use."""
     from joblib import cpu_count
 
     return int(cpu_count())
+
+
+def threads_for(jobs: int | None) -> int:
+    """Return the number of threads that --jobs asks for."""
+    if jobs is None or jobs == -1:
+        return cores()
+    if jobs < 1:
+        raise ArgumentError(f"--jobs must be at least 1, or -1 for every core, not {jobs}.")
+    return jobs
 
 
 def free_memory() -> int:

@@ -1,33 +1,57 @@
-"""Running tasks through joblib, on this machine's threads or on a Dask cluster."""
+"""Running tasks on this machine's threads or on a Dask cluster."""
 
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from twostage.errors import TwostageError
+from twostage.errors import ArgumentError, TwostageError
 from twostage.version import VERSION
 
 Result = TypeVar("Result")
 _CONNECT_SECONDS = 15
 
 
-@dataclass(frozen=True)
 class Pool:
-    """Threads that run tasks, here or on a cluster."""
+    """Threads of this machine."""
 
-    threads: int
-    backend: Any = "threading"
-    share: Callable[[Any], None] = lambda value: None
-    """Sends a value to each worker now, so that tasks which name it carry no copy."""
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+
+    def share(self, value: Any) -> None:
+        """Give every worker a value that many tasks take. Threads have it already."""
 
     def run(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """Yield work(*task) as each task ends."""
         from joblib import Parallel, delayed
 
-        parallel = Parallel(self.threads, backend=self.backend, batch_size=1, return_as="generator_unordered")
+        parallel = Parallel(self.threads, backend="threading", batch_size=1, return_as="generator_unordered")
         yield from parallel(delayed(work)(*task) for task in tasks)
+
+
+class _Cluster(Pool):
+    """The threads of a Dask cluster's workers."""
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(sum(client.nthreads().values()))
+        self._client = client
+        # By id. Each value is kept beside its future, so that no other object can take its id.
+        self._shared: dict[int, tuple[Any, Any]] = {}
+
+    def share(self, value: Any) -> None:
+        self._shared[id(value)] = value, self._client.scatter([value], broadcast=True, hash=False)[0]
+
+    def run(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+        from distributed import as_completed
+
+        running = as_completed(loop=self._client.loop)
+        for task in tasks:
+            arguments = [self._shared[id(value)][1] if id(value) in self._shared else value for value in task]
+            running.add(self._client.submit(work, *arguments, pure=False))
+            # Two tasks for each thread keep the workers busy, and keep the tasks in the order given.
+            if running.count() >= 2 * self.threads:
+                yield next(running).result()
+        yield from (future.result() for future in running)
 
 
 def _require_workers(client: Any, scheduler: str) -> None:
@@ -47,8 +71,6 @@ def workers(threads: int, scheduler: str | None) -> Iterator[Pool]:
     if scheduler is None:
         yield Pool(threads)
         return
-    from joblib import parallel_config
-
     try:
         from distributed import Client, KilledWorker
     except ImportError as error:
@@ -56,17 +78,10 @@ def workers(threads: int, scheduler: str | None) -> Iterator[Pool]:
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise TwostageError(f"no Dask scheduler answers at {scheduler}: {error}") from error
-    with client, parallel_config("dask", client=client) as config:
+        raise ArgumentError(f"no Dask scheduler answers at {scheduler}: {error}", "scheduler") from error
+    with client:
         _require_workers(client, scheduler)
-        backend, shared = config["backend"], []
-
-        def share(value: Any) -> None:
-            # What joblib's own `scatter` does at the start. It knows a value by its id, so the value must stay alive.
-            shared.append(value)
-            backend.data_futures[id(value)] = client.scatter([value], broadcast=True, hash=False)[0]
-
         try:
-            yield Pool(sum(client.nthreads().values()), backend, share)
+            yield _Cluster(client)
         except KilledWorker as error:
             raise TwostageError(f"workers of {scheduler} keep dying, perhaps of memory. A rerun resumes.") from error

@@ -1,32 +1,71 @@
-"""From a backbone's name, or a fine-tuned model, to the record of the embedder."""
+"""The record of a backbone. Code outside this package knows a network only through it."""
 
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, field
+from enum import StrEnum
 
-from twostage._runtime.files import StrPath
-from twostage.backbones.presets import SIZE, preset_named
-from twostage.errors import TwostageError
-from twostage.formats.embedder import IMPORTED, Embedder
-from twostage.formats.model import read_model
+from twostage._runtime.arrays import Floats
+from twostage.formats.embedder import Embedder
 
-PREPROCESSING = f"whole image, upright, bicubic to {SIZE}x{SIZE}, ImageNet mean and deviation"
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def embedder_named(backbone: StrPath, views: int) -> Embedder:
-    """Return the embedder of a preset or of a model file."""
-    if views not in (1, 8):
-        raise TwostageError(f"--views must be 1 or 8, not {views}.")
-    if Path(backbone).is_file():
-        return replace(runnable(read_model(Path(backbone)).embedder, backbone), views=views)
-    preset = preset_named(str(backbone))
-    return Embedder(
-        backbone=preset.name, weights=preset.sha256, preprocessing=PREPROCESSING, views=views, width=preset.width
-    )
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """The whole image is resized to a square, scaled to [0, 1] and standardised by channel."""
+
+    size: int = 224
+    mean: tuple[float, float, float] = _IMAGENET[0]
+    deviation: tuple[float, float, float] = _IMAGENET[1]
+
+    def __str__(self) -> str:
+        """Return the description that caches store and compare, so its wording must not change."""
+        scaling = f"mean {self.mean} and deviation {self.deviation}"
+        if (self.mean, self.deviation) == _IMAGENET:
+            scaling = "ImageNet mean and deviation"
+        return f"whole image, upright, bicubic to {self.size}x{self.size}, {scaling}"
 
 
-def runnable(embedder: Embedder, model: object) -> Embedder:
-    """Return a model's embedder, if it can be run on pixels."""
-    if embedder.backbone == IMPORTED:
-        raise TwostageError(f"{model} was trained on {embedder}, so it has no backbone. It can only predict a cache.")
-    preset_named(embedder.backbone)
-    return embedder
+class Pooling(StrEnum):
+    """Which activations become the features."""
+
+    LAST = "the last layer"
+    LAYERS = "several depths"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weights:
+    """Published weights on the Hugging Face hub, or the fine-tuned ones that replace them."""
+
+    repository: str
+    revision: str
+    sha256: str
+    tuned: dict[str, Floats] = field(default_factory=dict, compare=False, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backbone:
+    """A network from RGB pixels to one vector of features."""
+
+    name: str
+    architecture: str
+    """The module of this package whose `network` function builds it."""
+    weights: Weights
+    width: int
+    preprocessing: Preprocessing = Preprocessing()
+    pooling: Pooling = Pooling.LAST
+    precision: str = "float32"
+    """Of the weights that a CPU runs."""
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        return self.preprocessing.size, self.preprocessing.size, 3
+
+    def embedder(self, views: int) -> Embedder:
+        """Return the record that a cache keeps of these features."""
+        return Embedder(
+            backbone=self.name,
+            weights=self.weights.sha256,
+            preprocessing=str(self.preprocessing),
+            views=views,
+            width=self.width,
+        )

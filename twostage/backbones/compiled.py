@@ -8,7 +8,6 @@ import numpy as np
 
 from twostage._runtime.arrays import Floats, Images, Pixels
 from twostage.backbones.layers import keras
-from twostage.backbones.presets import SIZE
 from twostage.backbones.runtime import muted
 
 
@@ -31,7 +30,7 @@ class Compiled:
         self._call = _compile(network, xla)
         self._batch, self._turn = batch, threading.Lock()
         with muted():
-            self(np.zeros((1, SIZE, SIZE, 3), np.uint8))
+            self(np.zeros((1, *network.input_shape[1:]), np.uint8))
 
     def __call__(self, pixels: Images) -> Floats:
         pending = []

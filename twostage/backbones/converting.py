@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from twostage._runtime.files import replacing
+from twostage.backbones.backbone import Backbone
 from twostage.backbones.layers import keras
 from twostage.backbones.litert import interpreter_of
 from twostage.backbones.networks import build_network
-from twostage.backbones.presets import SIZE
+from twostage.data.views import views
 from twostage.errors import TwostageError
-from twostage.formats.embedder import Embedder
 from twostage.formats.model import Layer, Model
 
 _TOLERANCE = 2e-3
@@ -22,14 +22,20 @@ _TOLERANCE = 2e-3
 def _write_litert(network: Any, path: Path) -> None:
     """Convert for one image at a time, and keep the result only if it agrees with Keras."""
     import tensorflow as tf
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-    traced = tf.function(lambda pixels: network(pixels, training=False), autograph=False)
-    function = traced.get_concrete_function(tf.TensorSpec((1, SIZE, SIZE, 3), tf.uint8, name="pixels"))
-    content = tf.lite.TFLiteConverter.from_concrete_functions([convert_variables_to_constants_v2(function)]).convert()
-    pixels = (
-        np.random.default_rng(0).integers(64, 192, (1, 14, 14, 3), np.uint8).repeat(SIZE // 14, 1).repeat(SIZE // 14, 2)
-    )
+    # With the weights passed in as constants, the graph holds no variables for the converter to freeze.
+    state = [[v.numpy() for v in part] for part in (network.trainable_variables, network.non_trainable_variables)]
+
+    @tf.function(autograph=False)
+    def traced(pixels: Any) -> Any:
+        with tf.name_scope("twostage"):  # `export` knows its own files by this name.
+            return network.stateless_call(*state, pixels, training=False)[0]
+
+    shape = (1, *network.input_shape[1:])
+    function = traced.get_concrete_function(tf.TensorSpec(shape, tf.uint8, name="pixels"))
+    content = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
+    blocks = np.arange(shape[1]) // 16
+    pixels = np.random.default_rng(0).integers(64, 192, shape, np.uint8)[:, blocks][:, :, blocks]
     with replacing(path) as draft:
         draft.write_bytes(content)
         interpreter = interpreter_of(draft)
@@ -41,9 +47,9 @@ def _write_litert(network: Any, path: Path) -> None:
                 raise TwostageError(f"the converted network differs from Keras's by {error:.1e}, so it was not kept.")
 
 
-def convert_network(embedder: Embedder, path: Path) -> None:
+def convert_network(backbone: Backbone, path: Path) -> None:
     """Write the network that the CPU engine runs."""
-    _write_litert(build_network(embedder), path)
+    _write_litert(build_network(backbone), path)
 
 
 def _dense(inputs: Any, weights: Layer) -> Any:
@@ -53,17 +59,13 @@ def _dense(inputs: Any, weights: Layer) -> Any:
     return outputs
 
 
-def export_model(model: Model, path: Path) -> None:
+def export_model(model: Model, backbone: Backbone, path: Path) -> None:
     """Write one graph from pixels to `probabilities` and `decision`, of built-in layers and operations alone."""
-    ops, views = keras.ops, model.embedder.views
-    pixels = keras.Input((SIZE, SIZE, 3), dtype="uint8", name="pixels")
-    images = [ops.cast(pixels, "float32")]
-    if views > 1:
-        images.append(ops.transpose(images[0], (0, 2, 1, 3)))
-        for axis in (1, 2):
-            images += [ops.flip(image, axis) for image in images]
-    features = build_network(model.embedder, dtype="float32")(ops.reshape(ops.stack(images, 1), (-1, SIZE, SIZE, 3)))
-    outputs = model.in_float32().trace(ops.reshape(features, (-1, views, model.embedder.width)), ops, _dense)
+    ops, count = keras.ops, model.embedder.views
+    pixels = keras.Input(backbone.input_shape, dtype="uint8", name="pixels")
+    images = ops.reshape(ops.stack(views(ops.cast(pixels, "float32"), count, ops), 1), (-1, *backbone.input_shape))
+    features = build_network(backbone, dtype="float32")(images)
+    outputs = model.in_float32().trace(ops.reshape(features, (-1, count, backbone.width)), ops, _dense)
     named = [keras.layers.Identity(name=name)(getattr(outputs, name)) for name in ("probabilities", "decision")]
     network = keras.Model(pixels, named, name="twostage")
     if path.suffix == ".tflite":

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from twostage._runtime.arrays import Floats
+from twostage.backbones.backbone import Pooling
 from twostage.backbones.layers import keras
-from twostage.backbones.presets import SIZE
 
 _PATCH, _WIDTH, _HEADS, _BLOCKS = 14, 384, 6, 12
-_GRID = SIZE // _PATCH
-_TOKENS = 1 + _GRID**2
 _DEPTHS = (2, 5, 8, 11)
 
 layers, ops = keras.layers, keras.ops
@@ -19,11 +17,11 @@ layers, ops = keras.layers, keras.ops
 def _attention(x: Any, name: str) -> Any:
     def heads(part: str, axes: tuple[int, ...]) -> Any:
         projected = layers.Dense(_WIDTH, name=f"{name}.attention.{part}")(x)
-        return layers.Permute(axes)(layers.Reshape((_TOKENS, _HEADS, _WIDTH // _HEADS))(projected))
+        return layers.Permute(axes)(layers.Reshape((x.shape[1], _HEADS, _WIDTH // _HEADS))(projected))
 
     shares = layers.Softmax()(ops.matmul(heads("query", (2, 1, 3)), heads("key", (2, 3, 1))))
     mixed = layers.Permute((2, 1, 3))(ops.matmul(shares, heads("value", (2, 1, 3))))
-    return layers.Dense(_WIDTH, name=f"{name}.output.dense")(layers.Reshape((_TOKENS, _WIDTH))(mixed))
+    return layers.Dense(_WIDTH, name=f"{name}.output.dense")(layers.Reshape((x.shape[1], _WIDTH))(mixed))
 
 
 def _block(x: Any, name: str) -> Any:
@@ -34,19 +32,20 @@ def _block(x: Any, name: str) -> Any:
     return layers.Add(dtype="float32")([x, y])
 
 
-def network(x: Any, depths: bool) -> list[Any]:
-    """Return the class token; if `depths`, it and the mean patch token after each of four blocks."""
-    x = layers.Permute((1, 3, 2, 4))(layers.Reshape((_GRID, _PATCH, _GRID, _PATCH * 3))(x))
-    x = layers.ZeroPadding1D((1, 0))(layers.Reshape((_GRID**2, _PATCH * _PATCH * 3))(x))
+def network(x: Any, pooling: Pooling) -> list[Any]:
+    """Return the class token or, with `Pooling.LAYERS`, it and the mean patch token after each of four blocks."""
+    grid = x.shape[1] // _PATCH
+    x = layers.Permute((1, 3, 2, 4))(layers.Reshape((grid, _PATCH, grid, _PATCH * 3))(x))
+    x = layers.ZeroPadding1D((1, 0))(layers.Reshape((grid**2, _PATCH * _PATCH * 3))(x))
     # The class token is a blank patch. It and the positions are the bias, so built-in layers hold every weight.
-    x = layers.EinsumDense("btp,pc->btc", (_TOKENS, _WIDTH), bias_axes="tc", name="tokens")(x)
+    x = layers.EinsumDense("btp,pc->btc", (1 + grid**2, _WIDTH), bias_axes="tc", name="tokens")(x)
     norm, features = layers.LayerNormalization(epsilon=1e-6, name="layernorm", dtype="float32"), []
     for block in range(_BLOCKS):
         x = _block(x, f"encoder.layer.{block}")
-        if block in (_DEPTHS if depths else _DEPTHS[-1:]):
+        if block in (_DEPTHS if pooling is Pooling.LAYERS else _DEPTHS[-1:]):
             tokens = norm(x)
             features += [tokens[:, 0], ops.mean(tokens[:, 1:], axis=1)]
-    return features if depths else features[:1]
+    return features if pooling is Pooling.LAYERS else features[:1]
 
 
 def _bicubic(size: int, new: int) -> Floats:
@@ -58,11 +57,11 @@ def _bicubic(size: int, new: int) -> Floats:
     return np.einsum("nt,nts->ns", weights, np.eye(size)[taps.clip(0, size - 1).astype(int)])
 
 
-def adapt(state: dict[str, Floats]) -> None:
-    """Fold the published weights into those of the layers above."""
+def adapt(state: dict[str, Floats], size: int) -> None:
+    """Fold the published weights into those of the layers above, for images of the given size."""
     positions = state["embeddings.position_embeddings"][0]
     side = round((len(positions) - 1) ** 0.5)
-    resize = _bicubic(side, _GRID)
+    resize = _bicubic(side, size // _PATCH)
     grid = np.einsum("ia,jb,abc->ijc", resize, resize, positions[1:].reshape(side, side, -1), optimize=True)
     patches = grid.reshape(-1, _WIDTH) + state["embeddings.patch_embeddings.projection.bias"]
     state["tokens.bias"] = np.vstack([positions[0] + state["embeddings.cls_token"][0], patches])

@@ -2,41 +2,35 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
-from typing import NamedTuple
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, Images, Pixels
+from twostage._runtime.arrays import Floats, Images
 from twostage._runtime.memo import Memo
 from twostage._runtime.messages import log
+from twostage.backbones.backbone import Backbone
 from twostage.backbones.litert import LiteRT
-from twostage.backbones.presets import SIZE
+from twostage.backbones.presets import backbone_of
 from twostage.backbones.runtime import gpu, has_driver, load_keras
-from twostage.data.images import UnreadableImage, read_image, views
-from twostage.errors import TwostageError
+from twostage.data.images import UnreadableImage, read_image
+from twostage.data.views import views
+from twostage.errors import ArgumentError, TwostageError
+from twostage.formats.cache import Embedded
 from twostage.formats.embedder import Embedder
 
 ENGINES = ("auto", "litert", "compiled")
 _GPU_BATCH, _CPU_BATCH = 32, 8
 _VIEWS_A_TASK = 32
-"""Decoding and the network evict each other from the CPU's caches, so each gets a long turn."""
+"""A task decodes this many views and then embeds them. Alternating more often would thrash the CPU's caches."""
 _WORTH_A_GPU = 256
-"""Fewer images than this are done on the CPU before a GPU has compiled."""
-
-
-class Embedded(NamedTuple):
-    """What one image file gives."""
-
-    hash: str
-    thumbnail: Pixels
-    features: Floats
-    """(views, width)."""
+"""A CPU embeds fewer images than this in the time that a GPU takes to compile."""
 
 
 @dataclass(frozen=True, eq=False)
 class Engine:
-    """An embedder on whichever machine this record reaches. It is started on first use."""
+    """Runs a backbone. It can be sent to a worker, and loads on first use."""
 
     embedder: Embedder
     choice: str
@@ -46,7 +40,11 @@ class Engine:
 
     def __post_init__(self) -> None:
         if self.choice not in ENGINES:
-            raise TwostageError(f'there is no engine "{self.choice}". Choose from {", ".join(ENGINES)}.')
+            raise ArgumentError(f'--engine cannot be "{self.choice}". Choose from {", ".join(ENGINES)}.')
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return backbone_of(self.embedder)
 
     def start(self) -> tuple[Callable[[Images], Floats], int]:
         """Return the function from pixels to features, and the size of its batches."""
@@ -70,22 +68,22 @@ class Engine:
             where = f"half precision on {card[0]}" if card else "float32 on the CPU"
             log.info(f"Engine: compiled (XLA under {load_keras().backend.backend()}), {where}.")
             batch = _GPU_BATCH if card else _CPU_BATCH
-            return Compiled(build_network(self.embedder, "mixed_float16" if card else "float32"), batch), batch
+            return Compiled(build_network(self.backbone, "mixed_float16" if card else "float32"), batch), batch
         if self.choice == "auto" and not few and has_driver():
             log.warning("There is an NVIDIA GPU, but Keras cannot use it. Install twostage with its `gpu` extra.")
         threads = min(self.threads, self.images)
-        engine = LiteRT(self.embedder)
-        log.info(f"Engine: LiteRT, float32 on {threads} CPU core{'s' * (threads > 1)}.")
+        engine = LiteRT(self.backbone)
+        log.info(f"Engine: LiteRT, {self.backbone.precision} on {threads} CPU core{'s' * (threads > 1)}.")
         return engine, 1
 
 
 def embed_files(engine: Engine, paths: Sequence[str]) -> dict[str, Embedded | str]:
-    """Return for each file what it gives, or why it cannot be read."""
+    """Return each file's features, or the reason why it cannot be read."""
     found: dict[str, Embedded | str] = {}
     pictures, count = {}, engine.embedder.views
     for path in paths:
         try:
-            pictures[path] = read_image(path, SIZE)
+            pictures[path] = read_image(path, engine.backbone.preprocessing.size)
         except UnreadableImage as cause:
             found[path] = str(cause)
     if pictures:

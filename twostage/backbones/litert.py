@@ -15,22 +15,21 @@ from twostage._runtime.arrays import Floats, Images
 from twostage._runtime.files import locked
 from twostage._runtime.machine import user_cache
 from twostage._runtime.messages import log
-from twostage.backbones.presets import preset_named
+from twostage.backbones.backbone import Backbone
 from twostage.backbones.runtime import muted
 from twostage.errors import TwostageError
-from twostage.formats.embedder import Embedder
 
 
-def converted_path(embedder: Embedder) -> Path:
-    """Return where the converted network is kept. The name changes with its weights and its code."""
-    digest = hashlib.sha256(f"{embedder.backbone} {embedder.weights} {bool(embedder.tuned)}".encode())
-    for name in ("layers", "networks", preset_named(embedder.backbone).module):
+def converted_path(backbone: Backbone) -> Path:
+    """Return where the converted network is kept. The name changes with its record and its code."""
+    digest = hashlib.sha256(repr(backbone).encode())
+    for name in ("layers", "networks", backbone.architecture):
         digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
-    return user_cache() / f"{embedder.backbone}-{digest.hexdigest()[:16]}.tflite"
+    return user_cache() / f"{backbone.name}-{digest.hexdigest()[:16]}.tflite"
 
 
 def in_converter(job: str, *arguments: Any) -> None:
-    """Run a function of `converting` in a TensorFlow process, which takes its memory and its noise away with it."""
+    """Run a function of `converting` in a child process, so that TensorFlow's memory and log lines stay there."""
     environment = os.environ | {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     command = [sys.executable, "-P", "-m", f"{__package__}.converting", job]
@@ -53,13 +52,13 @@ def interpreter_of(path: Path) -> Any:
 class LiteRT:
     """Turns pixels into features. Each thread that calls it at once gets an interpreter of its own."""
 
-    def __init__(self, embedder: Embedder) -> None:
-        path = converted_path(embedder)
+    def __init__(self, backbone: Backbone) -> None:
+        path = converted_path(backbone)
         if not path.exists():
             with locked(path):
                 if not path.exists():
-                    log.info(f"Converting {embedder.backbone} for this CPU. This happens once.")
-                    in_converter("convert_network", embedder, path)
+                    log.info(f"Converting {backbone.name} for this CPU. This happens once.")
+                    in_converter("convert_network", backbone, path)
         self._path, self._idle = path, SimpleQueue[Any]()
         try:
             self._idle.put(interpreter_of(path))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from twostage.backbones.backbone import Pooling
 from twostage.backbones.layers import convolved, keras, pooled
 
 _STAGES = ((16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
@@ -18,8 +19,8 @@ def _block(x: Any, name: str, filters: int, stride: int) -> Any:
     return keras.layers.Add()([x, y]) if x.shape == y.shape else y
 
 
-def network(x: Any, depths: bool) -> list[Any]:
-    """Return the pooled last layer, after the pooled end of each stage if `depths`."""
+def network(x: Any, pooling: Pooling) -> list[Any]:
+    """Return the pooled last layer. With `Pooling.LAYERS`, the pooled end of each stage comes before it."""
     x = _relu6(convolved(x, "conv_stem", "bn1", 32, 3, 2))
     x = _relu6(convolved(x, "blocks.0.0.conv_dw", "blocks.0.0.bn1", None, 3))
     ends = [x := convolved(x, "blocks.0.0.conv_pw", "blocks.0.0.bn2", _STAGES[0][0])]
@@ -28,4 +29,4 @@ def network(x: Any, depths: bool) -> list[Any]:
             x = _block(x, f"blocks.{stage}.{block}", filters, 1 if block else stride)
         ends.append(x)
     ends.append(_relu6(convolved(x, "conv_head", "bn2", 1280)))
-    return [pooled(end) for end in (ends if depths else ends[-1:])]
+    return [pooled(end) for end in (ends if pooling is Pooling.LAYERS else ends[-1:])]

@@ -1,49 +1,42 @@
-"""The table of backbones. Adding one is a row here and a module with a `network` function."""
+"""The table of backbones. Adding one takes a row here and a module with a `network` function."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 
-from twostage.errors import TwostageError
+from twostage._runtime.files import StrPath
+from twostage.backbones.backbone import Backbone, Pooling, Weights
+from twostage.errors import ArgumentError, TwostageError, blaming
+from twostage.formats.embedder import IMPORTED, Embedder
+from twostage.formats.model import read_model
 
-SIZE = 224
-
-
-@dataclass(frozen=True, kw_only=True)
-class Preset:
-    """A network and the weights that go with it."""
-
-    name: str
-    module: str
-    """The module of this package whose `network` builds it."""
-    repository: str
-    revision: str
-    sha256: str
-    width: int
-    depths: bool = False
-    """Whether features are pooled at several depths, not only at the end."""
-
-
-_MOBILENETV2 = Preset(
+_MOBILENETV2 = Backbone(
     name="mobilenetv2",
-    module="mobilenetv2",
-    repository="timm/mobilenetv2_100.ra_in1k",
-    revision="5afa12513b048c79b9147a5d210e9bdc50035481",
-    sha256="55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
+    architecture="mobilenetv2",
+    weights=Weights(
+        repository="timm/mobilenetv2_100.ra_in1k",
+        revision="5afa12513b048c79b9147a5d210e9bdc50035481",
+        sha256="55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
+    ),
     width=1280,
 )
-_RESNET50 = Preset(
+_RESNET50 = Backbone(
     name="resnet50",
-    module="resnet50",
-    repository="timm/resnet50.tv_in1k",
-    revision="78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
-    sha256="5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    architecture="resnet50",
+    weights=Weights(
+        repository="timm/resnet50.tv_in1k",
+        revision="78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+        sha256="5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    ),
     width=2048,
 )
-_DINOV2 = Preset(
+_DINOV2 = Backbone(
     name="dinov2-small",
-    module="dinov2",
-    repository="facebook/dinov2-small",
-    revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    architecture="dinov2",
+    weights=Weights(
+        repository="facebook/dinov2-small",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    ),
     width=384,
 )
 PRESETS = {
@@ -52,15 +45,35 @@ PRESETS = {
         _MOBILENETV2,
         _RESNET50,
         _DINOV2,
-        replace(_MOBILENETV2, name="mobilenetv2-layers", width=1992, depths=True),
-        replace(_RESNET50, name="resnet50-layers", width=3840, depths=True),
-        replace(_DINOV2, name="dinov2-small-layers", width=3072, depths=True),
+        replace(_MOBILENETV2, name="mobilenetv2-layers", width=1992, pooling=Pooling.LAYERS),
+        replace(_RESNET50, name="resnet50-layers", width=3840, pooling=Pooling.LAYERS),
+        replace(_DINOV2, name="dinov2-small-layers", width=3072, pooling=Pooling.LAYERS),
     )
 }
 
 
-def preset_named(name: str) -> Preset:
-    """Return the preset of that name, in any letter case."""
-    if name.strip().lower() not in PRESETS:
-        raise TwostageError(f'"{name}" is neither a backbone nor a model file. Choose from {", ".join(PRESETS)}.')
-    return PRESETS[name.strip().lower()]
+def embedder_named(backbone: StrPath, views: int) -> Embedder:
+    """Return the embedder of a preset, named in any letter case, or of a model file."""
+    if views not in (1, 8):
+        raise ArgumentError(f"--views must be 1 or 8, not {views}.")
+    if Path(backbone).is_file():
+        with blaming("backbone"):
+            embedder = read_model(Path(backbone), with_training_images=False).embedder
+            backbone_of(embedder, backbone)
+        return replace(embedder, views=views)
+    if (name := str(backbone).strip().lower()) not in PRESETS:
+        message = f'"{backbone}" is neither a backbone nor a model file. Choose from {", ".join(PRESETS)}.'
+        raise ArgumentError(message, "backbone")
+    return PRESETS[name].embedder(views)
+
+
+def backbone_of(embedder: Embedder, owner: object = "the model") -> Backbone:
+    """Return the backbone that makes an embedder's features. `owner` is the file to name if there is none."""
+    if embedder.backbone == IMPORTED:
+        raise TwostageError(f"{owner} was trained on {embedder}, so it has no backbone. It can only predict a cache.")
+    preset = PRESETS.get(embedder.backbone)
+    if not preset or str(preset.preprocessing) != embedder.preprocessing:
+        raise TwostageError(f"{owner} uses {embedder}, which this release cannot run. Upgrade twostage.")
+    if not embedder.tuned:
+        return preset
+    return replace(preset, weights=replace(preset.weights, sha256=embedder.weights, tuned=embedder.tuned))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from twostage.backbones.backbone import Pooling
 from twostage.backbones.layers import convolved, keras, pooled
 
 _STAGES = ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2))
@@ -20,8 +21,8 @@ def _block(x: Any, name: str, filters: int, stride: int) -> Any:
     return _relu(keras.layers.Add()([x, y]))
 
 
-def network(x: Any, depths: bool) -> list[Any]:
-    """Return the pooled last stage, or every stage if `depths`."""
+def network(x: Any, pooling: Pooling) -> list[Any]:
+    """Return the pooled last stage, or every stage with `Pooling.LAYERS`."""
     x = _relu(convolved(x, "conv1", "bn1", 64, 7, 2))
     x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
     ends = []
@@ -29,4 +30,4 @@ def network(x: Any, depths: bool) -> list[Any]:
         for block in range(blocks):
             x = _block(x, f"layer{stage}.{block}", filters, 1 if block else stride)
         ends.append(x)
-    return [pooled(end) for end in (ends if depths else ends[-1:])]
+    return [pooled(end) for end in (ends if pooling is Pooling.LAYERS else ends[-1:])]

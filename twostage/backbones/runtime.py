@@ -32,19 +32,21 @@ def load_keras() -> Any:
     """Return the Keras module, with its devices set up."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    is_hosts = "tensorflow" in sys.modules
     with muted():
         import keras
 
         if keras.backend.backend() == "tensorflow":
             import tensorflow as tf
 
-            tf.get_logger().setLevel("ERROR")
+            if not is_hosts:  # A program that loaded TensorFlow itself keeps its own log level.
+                tf.get_logger().setLevel("ERROR")
             tf.config.list_logical_devices()
     return keras
 
 
 def has_driver() -> bool:
-    """Return whether CUDA sees a card, which takes no import of Keras to learn."""
+    """Return whether the CUDA driver sees a card. This is quick, as it does not import Keras."""
     try:
         cuda, count = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"), ctypes.c_int()
     except OSError:

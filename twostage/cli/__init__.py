@@ -3,14 +3,15 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from typing import Any
 
 import click
 
-from twostage._runtime.messages import printable
+from twostage._runtime.messages import log_to_stderr, printable
 from twostage.cli import caches, models, sweeps
-from twostage.errors import TwostageError
+from twostage.errors import ArgumentError, TwostageError
 from twostage.version import VERSION
 
 
@@ -23,13 +24,19 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Imports make a great many objects and no garbage. Searching them, then and on exit, is wasted time.
+        # The settings below affect the whole process, so the command line makes them and the library does not.
+        log_to_stderr()
+        # Pillow returns blocks this large to the system when freed. Smaller ones would pile up in each thread.
+        os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")
+        # Imports create many objects and no garbage, so collecting during them or at exit only costs time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
+        except ArgumentError as error:
+            raise _UserError(printable(error.message)) from error
         except TwostageError as error:
             raise _UserError(printable(str(error))) from error
         except MemoryError as error:
@@ -51,6 +58,7 @@ main = click.version_option(VERSION, prog_name="twostage")(
             caches.audit,
             sweeps.techniques,
             sweeps.balance_all,
+            sweeps.redraw,
             models.train,
             models.predict,
             models.export,

@@ -10,7 +10,7 @@ from twostage.cli import options, text
 from twostage.formats.cache import describe_cache
 
 
-@click.command()
+@options.command(api.fetch)
 @click.argument("name", type=click.Choice(["isic2016", "isic2019", "ham10000"], case_sensitive=False))
 @options.output("DIR", "data/NAME")
 def fetch(**given: Any) -> None:
@@ -18,16 +18,15 @@ def fetch(**given: Any) -> None:
     text.show("Next:", *api.fetch(**given))
 
 
-@click.command()
+@options.command(api.embed)
 @click.argument("images", nargs=-1, required=True)
 @options.tables
 @click.option(
     "--backbone",
     metavar="NAME|MODEL",
-    default="mobilenetv2",
     help=f"{', '.join(PRESETS)}, or a fine-tuned model.",
 )
-@click.option("--views", default=1, metavar="1|8", help="8 embeds every flip and quarter turn.")
+@click.option("--views", type=int, metavar="1|8", help="8 embeds every flip and quarter turn.")
 @options.output("CACHE", "cache/NAME.h5")
 @options.engine
 @options.scheduler
@@ -37,10 +36,10 @@ def embed(**given: Any) -> None:
     text.show(*text.cache_lines(describe_cache(api.embed(**given).path, check=False)))
 
 
-@click.command("import-features")
+@options.command(api.import_features)
 @click.argument("file")
 @options.tables
-@click.option("--name", default="unnamed", help="The model that made them. Caches of different names are never mixed.")
+@click.option("--name", help="The model that made them. Caches of different names are never mixed.")
 @options.output("CACHE", "cache/NAME.h5")
 @options.overwrite
 def import_features(**given: Any) -> None:
@@ -51,7 +50,7 @@ def import_features(**given: Any) -> None:
     text.show(*text.cache_lines(describe_cache(api.import_features(**given).path, check=False)))
 
 
-@click.command()
+@options.command(api.info)
 @click.argument("file", metavar="[CACHE|MODEL]", required=False)
 @options.as_json
 def info(file: str | None, as_json: bool) -> None:
@@ -63,7 +62,7 @@ def info(file: str | None, as_json: bool) -> None:
         text.show(*(text.cache_lines if card["kind"] == "cache" else text.model_lines)(card))
 
 
-@click.command()
+@options.command(api.audit)
 @options.cache
 @options.test
 @options.as_json

@@ -1,17 +1,24 @@
 """The commands that make and use a model."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 from twostage import api
+from twostage.backbones.presets import backbone_of
 from twostage.cli import options, text
+from twostage.formats.model import describe_model, read_model
 
 
-@click.command()
+@options.command(api.train)
 @options.cache
 @click.option("--technique", metavar="SPEC", help="What to train.  [default: the winner of this cache's sweep]")
-@click.option("--from", "from_report", metavar="REPORT_DIR", help="Train the winner of this sweep.")
+@click.option("--head", help="The head to train.  [default: the winner's, or mlp]")
+@click.option("--from", "from_report", metavar="REPORT_DIR", help="Take the winner, recipe and classes of this sweep.")
+@options.test
+@click.option("--split-column", metavar="C", help="Leave out the rows that this metadata column marks as test.")
+@click.option("--all-rows", is_flag=True, help="Train on test images too, also those that a sweep held out.")
 @click.option(
     "--sensitivity",
     metavar="CLASS=RATE",
@@ -19,25 +26,23 @@ from twostage.cli import options, text
     callback=options.pairs(float),
     help="Set the decision rule to recall a class at this rate. Repeatable.",
 )
-@options.recipe(None)
+@options.recipe
 @options.output("MODEL", "models/NAME.model")
-@click.option("--folds", default=5, help="Folds for the decision rule, the calibration and the metrics.")
+@click.option("--folds", type=int, help="Folds for the decision rule, the calibration and the metrics.")
 @options.classes
 @options.head
 @options.overwrite
 def train(**given: Any) -> None:
-    """Train one technique on a whole cache."""
-    text.show(*text.model_lines(api.info(api.train(**given))))
+    """Train one technique on a cache, without its test images."""
+    text.show(*text.model_lines(describe_model(api.train(**given))))
 
 
-@click.command()
+@options.command(api.predict)
 @click.argument("model")
 @click.argument("inputs", metavar="IMAGES...|CACHE", nargs=-1, required=True)
 @options.labels
 @options.output("CSV", "stdout")
-@click.option(
-    "--format", type=click.Choice(["table", "isic"], case_sensitive=False), default="table", help="The layout."
-)
+@click.option("--format", type=click.Choice(["table", "isic"], case_sensitive=False), help="The layout.")
 @options.engine
 @options.overwrite
 def predict(**given: Any) -> None:
@@ -61,13 +66,17 @@ def predict(**given: Any) -> None:
             text.show(*lines, err=True)
 
 
-@click.command()
+@options.command(api.export)
 @click.argument("model")
 @click.option("-o", "--output", metavar="FILE", required=True, help="A .keras or .tflite file.")
-def export(model: str, output: str) -> None:
+@options.overwrite
+def export(**given: Any) -> None:
     """Write a model as one file that runs without twostage."""
+    path, model = api.export(**given), read_model(Path(given["model"]).expanduser(), with_training_images=False)
     text.show(
-        f"Wrote {api.export(model, output)}.",
-        "Input: uint8 RGB pixels, (N, 224, 224, 3). Outputs: probabilities, then decision scores.",
-        f"Columns: {', '.join(api.info(model)['classes'])}. The largest decision score is the predicted class.",
+        f"Wrote {path}.",
+        "Input: uint8 RGB pixels, (N, {}, {}, {}). Outputs: probabilities, then decision scores.".format(
+            *backbone_of(model.embedder).input_shape
+        ),
+        f"Columns: {', '.join(model.classes)}. The largest decision score is the predicted class.",
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from inspect import signature
 from typing import Any
 
 import click
@@ -12,6 +13,21 @@ Decorator = Callable[[Any], Any]
 def together(*options: Decorator) -> Decorator:
     """Return one decorator that adds the options in order."""
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
+
+
+def command(function: Callable[..., Any]) -> Decorator:
+    """Return a decorator that makes the command for a function of the API, with that function's name and defaults."""
+
+    def make(callback: Callable[..., None]) -> click.Command:
+        made = click.command(function.__name__.replace("_", "-"))(callback)
+        parameters = signature(function).parameters
+        for option in made.params:
+            default = parameters[option.name].default if option.name in parameters else None
+            if isinstance(default, str | int | float) and not isinstance(default, bool):
+                option.default = default
+        return made
+
+    return make
 
 
 def pairs(convert: Callable[[str], Any]) -> Callable[..., dict[str, Any]]:
@@ -39,14 +55,13 @@ def output(metavar: str, default: str) -> Decorator:
 cache = click.argument("cache", required=False)
 test = click.option("--test", metavar="CACHE", help="A test set. Training rows that it shares are left out.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-overwrite = click.option("--overwrite", is_flag=True, help="Replace an output that holds something else.")
-seed = click.option("--seed", default=0, help="Seeds the split, the samplers and the weights.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace the output even if other work is lost.")
+seed = click.option("--seed", type=int, help="Seeds the split, the samplers and the weights.")
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 leaky = click.option("--leaky", is_flag=True, help="Also show what balancing before an ungrouped split would report.")
 engine = click.option(
     "--engine",
     type=click.Choice(["auto", "litert", "compiled"], case_sensitive=False),
-    default="auto",
     help="LiteRT on a CPU, compiled on a GPU.",
 )
 labels = together(
@@ -77,6 +92,8 @@ head = together(
 )
 
 
-def recipe(default: str | None = "tuned") -> Decorator:
-    kind = click.Choice(["tuned", "paper"], case_sensitive=False)
-    return click.option("--recipe", type=kind, default=default, help="Our training settings, or the study's.")
+recipe = click.option(
+    "--recipe",
+    type=click.Choice(["tuned", "paper"], case_sensitive=False),
+    help="Our training settings, or the study's.",
+)

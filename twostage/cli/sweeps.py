@@ -6,7 +6,9 @@ import click
 
 from twostage import api
 from twostage.cli import options, text
-from twostage.formats.results import METRIC_TITLES, Results, aligned_lines
+from twostage.formats.results import Results
+from twostage.formats.schema import METRIC_TITLES
+from twostage.formats.summary import aligned_lines
 from twostage.sampling.techniques import BY_NAME, TECHNIQUES
 
 
@@ -14,7 +16,7 @@ def _show(results: Results) -> None:
     text.show(repr(results), "", f"Report: {results.folder}/report.html")
 
 
-@click.command()
+@options.command(api.demo)
 @options.output("DIR", "the working directory")
 def demo(**given: Any) -> None:
     """Try the whole flow on synthetic images."""
@@ -33,39 +35,52 @@ def techniques() -> None:
     text.show("", "Set options as in smote:k=5:ratio=0.5, and combine as in augment+focal.")
 
 
-@click.command("balance-all")
+@options.command(api.balance_all)
 @options.cache
 @options.test
-@click.option("--techniques", metavar="SPECS", default="all", help=f"all, paper, or some of: {', '.join(BY_NAME)}.")
-@options.recipe()
+@click.option("--techniques", metavar="SPECS", help=f"all, paper, or some of: {', '.join(BY_NAME)}.")
+@click.option("--heads", metavar="NAMES", help="The heads to train under each technique.")
+@options.recipe
 @options.output("DIR", "reports/NAME")
 @click.option("--folds", type=int, help="Grouped, stratified cross-validation.  [default: 5]")
 @click.option("--split", metavar="80/10/10", help="One grouped, stratified split instead.")
 @click.option("--split-column", metavar="C", help="Take the split or the folds from a metadata column instead.")
-@click.option("--repeats", default=1, help="Repeat the split with new seeds.")
-@click.option("--rank-by", metavar="METRIC", default="balanced_accuracy", help=f"{', '.join(METRIC_TITLES)}.")
+@click.option("--repeats", type=int, help="Repeat the split with new seeds.")
+@click.option("--rank-by", metavar="METRIC", help=f"{', '.join(METRIC_TITLES)}.")
 @options.classes
 @click.option("--by", metavar="COLUMN", multiple=True, help="Also score each value of a metadata column. Repeatable.")
 @options.head
 @options.leaky
 @options.scheduler
+@options.overwrite
 def balance_all(**given: Any) -> None:
     """Compare balancing techniques, and say which to use."""
     _show(api.balance_all(**given))
 
 
-@click.command()
+@options.command(api.redraw)
+@click.argument("report", metavar="REPORT_DIR")
+@options.output("DIR", "the same folder")
+@options.overwrite
+def redraw(**given: Any) -> None:
+    """Draw a stored report again, without training."""
+    _show(api.redraw(**given))
+
+
+@options.command(api.finetune)
 @click.argument("images", nargs=-1, required=True)
 @options.tables
-@click.option("--backbone", default="resnet50", help="resnet50 or mobilenetv2.")
-@click.option("--run", default="balanced", help="original, augmented, focal, augmented-focal, balanced, or all.")
-@options.recipe()
+@click.option("--backbone", help="resnet50 or mobilenetv2.")
+@click.option("--run", help="original, augmented, focal, augmented-focal, balanced, or all.")
+@options.recipe
 @click.option("--split", metavar="80/20", help="A grouped, stratified split.  [default: 80/20]")
+@click.option("--split-column", metavar="C", help="Take the split from a metadata column instead.")
 @options.descent
-@click.option("--gamma", default=2.0, help="The focal loss's exponent.")
+@click.option("--gamma", type=float, help="The focal loss's exponent.")
 @options.seed
 @options.leaky
 @options.output("DIR", "reports/NAME-finetune")
+@options.overwrite
 def finetune(**given: Any) -> None:
     """Train the whole backbone."""
     results = api.finetune(**given)

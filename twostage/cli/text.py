@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from twostage._runtime.messages import printable
-from twostage.formats.results import METRIC_TITLES, aligned_lines, with_interval
+from twostage.formats.schema import METRIC_TITLES
+from twostage.formats.summary import aligned_lines, with_interval
 
 _SHOWN = 10
 
@@ -36,6 +37,7 @@ def cache_lines(card: Mapping[str, Any]) -> list[str]:
             ["cache", card["path"]],
             ["images", f"{card['images']:,} in {card['groups']:,} groups; {card['copies']:,} are copies of another"],
             ["classes", counted(card["classes"] | ({"unlabelled": card["unlabelled"]} if card["unlabelled"] else {}))],
+            *([["missing", f"{card['absent']:,} more, whose features are kept"]] if card["absent"] else []),
             *_embedder(card["embedder"]),
             ["metadata", ", ".join(card["metadata_columns"]) or "none"],
             ["left out", counted({f"{reason}:": count for reason, count in card["left_out_counts"].items()})],

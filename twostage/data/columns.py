@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from twostage.data.names import column_key
 from twostage.data.tables import Table, unnamed
-from twostage.errors import TwostageError
+from twostage.errors import ArgumentError
 
 # Each pattern is matched against a whole `column_key`.
 IMAGE = re.compile(r"(image|img|isic|file|photo|picture)s?(id|name|file|filename|path)?|path")
@@ -75,8 +75,8 @@ def locate(tables: list[Table], wanted: str, option: str) -> tuple[Table, str]:
         if name := table.find(wanted):
             return table, name
     if not tables:
-        raise TwostageError(f'{option} names the column "{wanted}", but there is no table. Give one with --labels.')
-    raise TwostageError(
+        raise ArgumentError(f'{option} names the column "{wanted}", but there is no table. Give one with --labels.')
+    raise ArgumentError(
         f'there is no column "{wanted}" in {" or ".join(table.name for table in tables)}. '
         f"Give {option} one of {listing(dict.fromkeys(name for table in tables for name in table.columns), 60)}."
     )

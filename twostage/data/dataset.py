@@ -17,7 +17,7 @@ from twostage.data.matching import ImageLookup, Match
 from twostage.data.names import group_key
 from twostage.data.records import SPLIT_COLUMN, Dataset, LeftOut
 from twostage.data.tables import read_table
-from twostage.errors import TwostageError
+from twostage.errors import TwostageError, blaming
 
 NO_IMAGE = "a label without an image"
 TWO_LABELS = "the labels of an id that has several"
@@ -32,9 +32,14 @@ def load_dataset(
     id_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    parameter: str = "images",
 ) -> Dataset:
-    """Return a row for each image file, in the order of their paths, labelled by the table or by class folders."""
-    found = find_images(images)
+    """Return a row for each image file, in the order of their paths, labelled by the table or by class folders.
+
+    `parameter` is what an error calls `images`.
+    """
+    with blaming(parameter):
+        found = find_images(images)
     blank = np.full(len(found.ids), "", dtype=object)
     splits = strings(folder_splits(found.folders))
     if any(splits):
@@ -73,7 +78,7 @@ def relabel(
     group_column: str | None = None,
 ) -> Dataset:
     """Return the same rows joined to the tables. A label table replaces all labels; other columns add to the old."""
-    matches = _read_tables(dataset, [labels, metadata], id_column, [label_column, group_column])
+    matches = _read_tables(dataset, {"labels": labels, "metadata": metadata}, id_column, [label_column, group_column])
     link_table, link = _locate(matches, group_column, "--group-column")
     label_table, label = _locate(matches, label_column, "--label-column")
     if labels and not label_column:
@@ -113,13 +118,17 @@ def _over(new: Strings, old: Strings | None) -> Strings:
 
 
 def _read_tables(
-    dataset: Dataset, paths: list[StrPath | None], id_column: str | None, given: list[str | None]
+    dataset: Dataset, paths: dict[str, StrPath | None], id_column: str | None, given: list[str | None]
 ) -> list[Match]:
-    if not any(paths):
+    if not any(paths.values()):
         return []
     lookup = ImageLookup(np.where(dataset.paths == "", dataset.ids, dataset.paths).tolist())
     is_heading = partial(columns.is_heading, given=[id_column, *given])
-    tables = [read_table(path, is_heading=is_heading, is_id=lookup.__contains__) for path in paths if path]
+    tables = []
+    for parameter, path in paths.items():
+        if path:
+            with blaming(parameter):
+                tables.append(read_table(path, is_heading=is_heading, is_id=lookup.__contains__))
     if id_column:
         columns.locate(tables, id_column, "--id-column")
     return [lookup.match(table, table.find(id_column) if id_column else None) for table in tables]

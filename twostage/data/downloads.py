@@ -7,13 +7,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from logging import INFO
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from twostage._runtime.files import locked
-from twostage._runtime.messages import log, progress
-from twostage.errors import TwostageError
+from twostage._runtime.messages import log, progress, shows_progress
+from twostage.errors import ArgumentError, TwostageError
 
 RETRIES = 3
 
@@ -114,7 +113,7 @@ SOURCES = {
 def download(name: str, folder: Path) -> list[str]:
     """Download and unpack a dataset into the folder, keeping what is there. Return the commands that embed it."""
     if name not in SOURCES:
-        raise TwostageError(f'there is no dataset "{name}". Choose one of {", ".join(SOURCES)}.')
+        raise ArgumentError(f'there is no dataset "{name}". Choose one of {", ".join(SOURCES)}.', "name")
     source = SOURCES[name]
     log.info(f"{source.title}: {source.page}\nLicence: {source.licence}\nCredit: {source.credit}")
     commands = []
@@ -152,7 +151,7 @@ def _retrieve(remote: Remote, folder: Path, page: str) -> Path:
 
     def transfer(address: str, draft: str, _: object) -> None:
         log.info(f"Downloading {address}")
-        pooch.HTTPDownloader(progressbar=log.isEnabledFor(INFO), chunk_size=2**18)(address, draft, None)
+        pooch.HTTPDownloader(progressbar=shows_progress(), chunk_size=2**18)(address, draft, None)
         with Path(draft).open("rb") as file:
             whole = zipfile.is_zipfile(file) if target.suffix == ".zip" else file.read(99).lstrip()[:1] not in b"<"
         if not whole:

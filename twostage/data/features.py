@@ -1,9 +1,11 @@
-"""Features computed elsewhere, from an .npz archive or a table."""
+"""Features computed elsewhere, from an .npz archive, a table or arrays in memory."""
 
 import hashlib
 from collections import Counter
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from twostage.data.labels import encode, tidy
 from twostage.data.names import group_key, number, shape
 from twostage.data.records import Dataset
 from twostage.data.tables import Table, read_chunks, unnamed
-from twostage.errors import TwostageError
+from twostage.errors import TwostageError, blaming
 
 _NPZ_FIELDS = {"ids": "ids", "labels": "labels", "groups": "links"}
 _BLOCK = 8192
@@ -23,12 +25,22 @@ _BLOCK = 8192
 Columns = dict[str, Strings]
 
 
-def read_features(path: StrPath) -> tuple[Floats, Dataset]:
-    """Return float32 features, a row per image, and what the file says of those images."""
-    path = Path(path)
+def read_features(source: StrPath | Mapping[str, Any], **given: Any) -> tuple[Floats, Dataset]:
+    """Return float32 features, a row per image, and what their source says of those images.
+
+    `source` is a file, or arrays under the keys of an .npz archive. `given` holds arrays that replace its own.
+    """
+    path = "the array" if isinstance(source, Mapping) else Path(source)
     # A value too large for float32 becomes infinite, and is refused below with its row.
     with np.errstate(over="ignore"):
-        features, fields, metadata = _read_npz(path) if path.suffix.lower() in (".npz", ".npy") else _read_table(path)
+        if isinstance(source, Mapping):
+            features, fields, metadata = _from_arrays(path, source)
+        else:
+            is_archive = Path(source).suffix.lower() in (".npz", ".npy")
+            features, fields, metadata = (_read_npz if is_archive else _read_table)(Path(source))
+    for key, values in given.items():
+        with blaming(key):
+            fields |= _fields(path, len(features), {key: values})
     ids = fields["ids"] if "ids" in fields else _made_up_ids(features)
     _check(path, features, ids)
     blank = np.full(len(ids), "", dtype=object)
@@ -55,7 +67,7 @@ def _made_up_ids(features: Floats) -> Strings:
     return strings(f"{digest}-{row}" for row in range(len(features)))
 
 
-def _check(path: Path, features: Floats, ids: Strings) -> None:
+def _check(path: object, features: Floats, ids: Strings) -> None:
     if not all(ids):
         raise TwostageError(f"{path}: row {list(ids).index('') + 1} of the features has no id. Give it one.")
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
@@ -77,32 +89,51 @@ def _read_npz(path: Path) -> tuple[Floats, Columns, Columns]:
             f"cannot read {path} as an .npz archive: {error}. "
             "Write it with numpy.savez(path, features=...), and text as values.astype(str): pickles are never loaded."
         ) from error
-    if "features" not in arrays:
+    return _from_arrays(path, dict.fromkeys(keys) | arrays)
+
+
+def _from_arrays(path: object, source: Mapping[str, Any]) -> tuple[Floats, Columns, Columns]:
+    keys = list(source)
+    if "features" not in keys:
         raise TwostageError(
             f'{path} holds {columns.listing(keys) or "nothing"} but no "features". Save them under that key.'
         )
-    if ignored := [key for key in keys if key not in arrays]:
+    if ignored := [key for key in keys if key not in ("features", *_NPZ_FIELDS)]:
         log.warning(f"{path}: ignoring {columns.listing(ignored)}; the keys read are features, ids, labels and groups.")
-    features = arrays.pop("features")
+    features = _array(path, "features", source["features"])
     if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
         raise TwostageError(
             f'{path}: "features" is {features.dtype} of shape {features.shape}. Save real numbers, one row per image.'
         )
+    fields = _fields(path, len(features), {key: source[key] for key in _NPZ_FIELDS if key in keys})
+    return np.ascontiguousarray(features, dtype=np.float32), fields, {}
+
+
+def _array(path: object, key: str, values: Any) -> Array:
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise TwostageError(f'{path}: "{key}" is not an array: {error}') from error
+
+
+def _fields(path: object, rows: int, given: Mapping[str, Any]) -> Columns:
+    """Return ids, labels and groups as text."""
+    arrays = {key: _array(path, key, values) for key, values in given.items()}
     for key, values in arrays.items():
-        if values.shape not in ((len(features),), (len(features), 1)):
+        if values.shape not in ((rows,), (rows, 1)):
             raise TwostageError(
-                f'{path}: "{key}" has shape {values.shape}, but there are {len(features):,} rows of features. '
+                f'{path}: "{key}" has shape {values.shape}, but there are {rows:,} rows of features. '
                 "Save one value per row."
             )
     fields = {_NPZ_FIELDS[key]: _text(values) for key, values in arrays.items()}
     # -1 marks an unlabelled row, as in a cache, unless the labels are -1 and 1.
     if "labels" in fields and arrays["labels"].dtype.kind in "if" and (arrays["labels"] == 0).any():
         fields["labels"][arrays["labels"].ravel() == -1] = ""
-    return np.ascontiguousarray(features, dtype=np.float32), fields, {}
+    return fields
 
 
 def _text(values: Array) -> Strings:
-    items = values.ravel().tolist()
+    items = ["" if item is None else item for item in values.ravel().tolist()]
     return strings(
         (item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item)).strip() for item in items
     )
@@ -180,7 +211,7 @@ def _refuse_codes(path: Path, features: Floats, names: list[str]) -> None:
     """Refuse whole-number columns that stand out from the features: a label among them would give a perfect score."""
     whole = (features == features.round()).all(axis=0)
     series, count = Counter(map(shape, names)).most_common(1)[0]
-    # Headings such as f0, f1, f2 vouch for their columns. Bare numbers do so only where every feature is whole.
+    # Columns in a series such as f0, f1, f2 are features. Those headed by bare numbers are, if all columns are whole.
     vouched = count > 1 and (whole.all() or not (unnamed(series) or series == "0"))
     codes = [
         name

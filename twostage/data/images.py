@@ -30,8 +30,6 @@ _UPRIGHT = {
 # Threads take turns with large images, so that memory does not grow with the number of cores.
 _LARGE_PIXELS = 16_000_000
 _large_turn = threading.Lock()
-# Blocks this large go back to the system when freed; malloc would keep smaller ones for each thread.
-Image.core.set_block_size(64 * 2**20)
 
 
 class UnreadableImage(Exception):
@@ -53,7 +51,7 @@ def file_hash(path: str) -> str:
     return _digest(_content(path))
 
 
-def read_image(path: str, size: int = 224) -> Picture:
+def read_image(path: str, size: int) -> Picture:
     """Return the whole image, upright and resized to a square. Safe to call from many threads."""
     content = _content(path)
     try:
@@ -64,11 +62,6 @@ def read_image(path: str, size: int = 224) -> Picture:
         raise UnreadableImage(str(error) or type(error).__name__) from error
     pixels = np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(size, size, 3)
     return Picture(_digest(content), pixels, _thumbnail(image, aspect))
-
-
-def views(pixels: Pixels, count: int) -> list[Pixels]:
-    """Return the image alone (count 1), or its four quarter turns and then those of its mirror image (count 8)."""
-    return [pixels, *(np.rot90(pixels if view < 4 else pixels[::-1], view % 4) for view in range(1, count))]
 
 
 def _digest(content: bytes) -> str:

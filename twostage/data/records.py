@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from twostage._runtime.arrays import Array, Ints, Pixels, Strings
+from twostage._runtime.arrays import Array, Ints, Pixels, Strings, strings
 from twostage._runtime.messages import log
 
 SPLIT_COLUMN = "folder_split"
@@ -77,6 +77,18 @@ class Dataset:
         return replace(self, **columns, metadata={name: values[rows] for name, values in self.metadata.items()})
 
 
+def parts_of(values: Strings) -> Strings:
+    """Return `train`, `validation`, `test` or a blank for each value of a split column."""
+    parts = {value: PART_NAMES.get(value.strip().lower(), "") for value in set(values)}
+    return strings(map(parts.__getitem__, values))
+
+
+def split_columns(dataset: Dataset) -> list[str]:
+    """Return the metadata columns that mark some rows for training, and others for validation or testing."""
+    found = {name: set(parts_of(strings(set(values)))) - {""} for name, values in dataset.metadata.items()}
+    return [name for name, parts in found.items() if "train" in parts and len(parts) > 1]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fingerprints:
     """Everything by which an image, its lesion or its patient can be recognised again."""
@@ -92,7 +104,7 @@ class Fingerprints:
 
     @classmethod
     def of(cls, dataset: Dataset, hashes: Strings, thumbnails: Pixels) -> Self:
-        """Return the roster of a dataset whose files have been read."""
+        """Return the fingerprints of a dataset whose files have been read."""
         return cls(
             ids=dataset.ids,
             hashes=hashes,

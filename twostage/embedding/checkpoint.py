@@ -1,32 +1,29 @@
-"""Embedded images saved beside a cache as they come, so that a stopped run loses seconds at most."""
+"""Embedded images, saved beside a cache as they come, so that a stopped run loses only seconds of work."""
 
-import hashlib
 import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from twostage._runtime.checkpoints import save_work, saved_work
-from twostage.backbones.engines import Embedded
+from twostage._runtime.checkpoints import Checkpoints, digest_of
+from twostage.formats.cache import Embedded
 from twostage.formats.embedder import Embedder
 
 _SECONDS = 5
-_COLUMNS = "hashes", "thumbnails", "features"
 
 
 class EmbeddingCheckpoint:
-    """The unfinished work on one cache with one embedder."""
+    """The images that one embedder has finished for one cache, and that the cache does not hold yet."""
 
     def __init__(self, cache: Path, embedder: Embedder) -> None:
-        self._folder = cache.with_name(f".{cache.name}.pieces")
-        self._prefix = hashlib.sha256(repr(embedder).encode()).hexdigest()[:16]
+        self._store = Checkpoints(cache.with_name(f".{cache.name}.pieces"), "", digest_of(embedder))
         self._waiting: list[Embedded] = []
         self._saved_at = time.monotonic()
 
     def __iter__(self) -> Iterator[Embedded]:
-        for path in sorted(self._folder.glob(f"{self._prefix}-*.npz")):
-            if piece := saved_work(path, *_COLUMNS):
-                yield from map(Embedded, piece["hashes"].tolist(), piece["thumbnails"], piece["features"])
+        for name in self._store.names():
+            if saved := self._store.load(name, *Embedded._fields):
+                yield from map(Embedded, saved.pop("hash").tolist(), *saved.values())
 
     def add(self, image: Embedded) -> None:
         self._waiting.append(image)
@@ -36,8 +33,7 @@ class EmbeddingCheckpoint:
     def save(self) -> None:
         waiting, self._waiting, self._saved_at = self._waiting, [], time.monotonic()
         if waiting:
-            columns = dict(zip(_COLUMNS, zip(*waiting, strict=True), strict=True))
-            save_work(self._folder / f"{self._prefix}-{time.time_ns()}.npz", columns)
+            self._store.save(str(time.time_ns()), dict(zip(Embedded._fields, zip(*waiting, strict=True), strict=True)))
 
     def clear(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self._store.folder, ignore_errors=True)

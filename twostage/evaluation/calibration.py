@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from twostage._runtime.arrays import Floats, Ints
-from twostage.errors import TwostageError
+from twostage.errors import ArgumentError
 from twostage.formats.model import TINY, Calibration, calibrated, normalised
 
 _ROUNDS = 200
@@ -48,7 +48,7 @@ def fit_sensitivity(scores: Floats, labels: Ints, wanted: Mapping[int, float]) -
         predicted = (logs + shifts).argmax(axis=1)
         if all((predicted[labels == label] == label).mean() >= rate for label, rate in targets.items()):
             return np.exp(shifts - shifts.mean())
-    raise TwostageError("this model cannot reach all of those sensitivities at once. Lower one of them.")
+    raise ArgumentError("--sensitivity asks for rates that this model cannot reach at once. Lower one of them.")
 
 
 def cross_fitted(

@@ -1,11 +1,11 @@
-"""What a model's card says, whichever stage trained it."""
+"""A model's card, for both `train` and `finetune`."""
 
 from dataclasses import asdict
 from typing import Any
 
 from twostage.evaluation.intervals import score
-from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import SplitPlan
+from twostage.formats.predictions import Predictions
 from twostage.formats.results import versions
 
 

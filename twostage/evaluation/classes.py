@@ -8,9 +8,9 @@ import numpy as np
 from twostage._runtime.arrays import Ints
 from twostage._runtime.messages import log
 from twostage.data.records import Dataset
-from twostage.errors import TwostageError
+from twostage.errors import ArgumentError, TwostageError
 
-Merges = Mapping[str, Sequence[str] | str]
+Merges = Mapping[str, list[str] | str]
 _FLAGS = ({"0", "1"}, {"false", "true"})
 _POSITIVE_NAMES = ("1", "true")
 
@@ -23,25 +23,29 @@ def position_of(name: str, classes: Sequence[str], option: str) -> int:
     """Return the position of the class that an option names, in any letter case."""
     keys = [_key(known) for known in classes]
     if _key(name) not in keys:
-        raise TwostageError(f'{option} names "{name}", which is not a class. The classes are {", ".join(classes)}.')
+        raise ArgumentError(f'{option} names "{name}", which is not a class. The classes are {", ".join(classes)}.')
     return keys.index(_key(name))
 
 
-def _members(merge: Merges) -> Iterable[tuple[str, str]]:
+def members_of(merge: Merges) -> Iterable[tuple[str, str]]:
+    """Yield each class that is merged, with the class that it becomes."""
     for target, members in merge.items():
         for member in members.split(",") if isinstance(members, str) else members:
             yield member, target.strip()
 
 
-def check_names(datasets: Sequence[Dataset], merge: Merges, drop: Sequence[str]) -> None:
-    """Refuse a merge or a drop that names no class of any of the datasets, or a class merged into two."""
+def check_names(datasets: Sequence[Dataset], merge: Merges, drop: Sequence[str], also: Sequence[str] = ()) -> None:
+    """Refuse a merge or a drop that names no class of any of the datasets, or a class merged into two.
+
+    `also` holds further classes that may be dropped.
+    """
     known = list(dict.fromkeys(name for dataset in datasets for name in dataset.classes))
     targets: dict[int, str] = {}
-    for member, target in _members(merge):
+    for member, target in members_of(merge):
         if targets.setdefault(position_of(member, known, "--merge"), target) != target:
-            raise TwostageError(f'--merge puts "{member}" in two classes. Name it once.')
+            raise ArgumentError(f'--merge puts "{member}" in two classes. Name it once.')
     for name in drop:
-        position_of(name, [*known, *merge], "--drop-class")
+        position_of(name, list(dict.fromkeys([*known, *merge, *also])), "--drop-class")
 
 
 def renumbered(dataset: Dataset, names: Sequence[str | None], classes: Sequence[str] | None = None) -> Dataset:
@@ -54,7 +58,7 @@ def renumbered(dataset: Dataset, names: Sequence[str | None], classes: Sequence[
 def merged(dataset: Dataset, merge: Merges, drop: Sequence[str] = ()) -> Dataset:
     """Return the dataset with classes merged, and with the rows of dropped classes unlabelled."""
     targets = {_key(target): target.strip() for target in merge}
-    targets |= {_key(member): target for member, target in _members(merge)}
+    targets |= {_key(member): target for member, target in members_of(merge)}
     dropped = {_key(name) for name in drop}
     names = [(name, targets.get(_key(name), name)) for name in dataset.classes]
     return renumbered(dataset, [None if {_key(old), _key(new)} & dropped else new for old, new in names])
@@ -64,7 +68,7 @@ def positive_of(classes: Sequence[str], counts: Ints, positive: str | None) -> i
     """Return the positive one of two classes: the one named, else the 1 of a 0/1 table, else the rarer."""
     if len(classes) != 2:
         if positive is not None:
-            raise TwostageError(f"--positive needs two classes, and there are {len(classes)}. Use --merge first.")
+            raise ArgumentError(f"--positive needs two classes, and there are {len(classes)}. Use --merge first.")
         return None
     if positive is not None:
         return position_of(positive, classes, "--positive")

@@ -7,20 +7,22 @@ from typing import Self
 
 import numpy as np
 
-from twostage._runtime.arrays import Array, Ints, Mask, Strings, strings
+from twostage._runtime.arrays import Array, Floats, Ints, Mask, Strings, strings
 from twostage.data.groups import link, overlap
 from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut
 from twostage.errors import TwostageError
 from twostage.evaluation.classes import Merges, merged, renumbered
 from twostage.formats.cache import Cache
+from twostage.formats.predictions import Images, Predictions
 
 CONTRADICTED = "copies of one picture have different labels"
+SHARED_WITH_TEST = " with the test set"
 ONE_GROUP = "the class lies in one group, so it cannot be both learnt and scored"
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Rows in play. Those that were set aside are in `dataset.left_out`."""
+    """The rows that an evaluation uses. Those that were set aside are listed in `dataset.left_out`."""
 
     dataset: Dataset
     fingerprints: Fingerprints
@@ -49,6 +51,17 @@ class Cohort:
         return type(self)(
             dataset, self.fingerprints.take(kept), self.pictures[kept], self.groups[kept], self.rows[kept]
         )
+
+    def predictions(self, rows: Ints, scores: Floats, repeat: int = 0, fold: int = 0) -> Predictions:
+        """Return one fit's scores for some of the rows."""
+        repeats, folds = (np.full(len(rows), number, np.int16) for number in (repeat, fold))
+        ids, labels = self.dataset.ids[rows], self.dataset.labels[rows]
+        return Predictions(ids, rows, self.groups[rows], repeats, folds, labels, scores)
+
+    def images(self) -> Images:
+        """Return what results keep of the rows."""
+        dataset = self.dataset
+        return Images(dataset.ids, dataset.paths, self.fingerprints.hashes, self.groups, strings(dataset.classes))
 
     def select(self, array: Array) -> Array:
         """Return the cohort's rows of an array over the cache, without a copy where that is all of them."""
@@ -99,15 +112,15 @@ def labelled(cohort: Cohort, merge: Merges, drop: Sequence[str]) -> Cohort:
 
 
 def trainable(
-    cohort: Cohort, source: object, merge: Merges, drop: Sequence[str], test: Fingerprints | None = None
+    cohort: Cohort, source: object, merge: Merges, drop: Sequence[str], tests: Sequence[Fingerprints] = ()
 ) -> Cohort:
     """Return the rows that can be split: labelled, apart from the test set, in classes of two groups or more."""
-    # Before unlabelled rows go, since one of them may be what links a group to the test set.
-    shared = cohort.shared_with(test) if test else None
+    # Overlap is found before unlabelled rows go, since one of them may be what links a group to the test set.
+    overlaps = [cohort.shared_with(test) for test in tests]
     cohort = labelled(cohort, merge, drop)
-    if shared is not None:
-        shared = cohort.select(shared)
-        cohort = cohort.without(shared != "", "shares its " + shared + " with the test set")
+    for overlap_with_one in overlaps:
+        shared = cohort.select(overlap_with_one)
+        cohort = cohort.without(shared != "", strings(f"shares its {what}{SHARED_WITH_TEST}" for what in shared))
     enough = cohort.group_counts() > 1
     cohort = cohort.without(~enough[cohort.dataset.labels], ONE_GROUP)
     dataset = renumbered(

@@ -1,4 +1,4 @@
-"""From each technique's predictions to the ranked entries of `Results`."""
+"""From each candidate's predictions to the ranked entries of `Results`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,28 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, strings
+from twostage._runtime.arrays import Floats
 from twostage._runtime.workers import Pool
-from twostage.data.records import Dataset
-from twostage.errors import TwostageError
+from twostage.errors import ArgumentError, TwostageError
 from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.intervals import LEVEL, RESAMPLES, degrees_of_freedom, evaluate, resample, score
-from twostage.evaluation.predictions import Predictions
-from twostage.evaluation.splits import SplitPlan, SplitProtocol, column_of
+from twostage.evaluation.splits import SplitPlan, SplitProtocol
+from twostage.evaluation.subgroups import subgroup_scores, subgroups_of
 from twostage.evaluation.verdicts import judge
-from twostage.formats.results import METRIC_TITLES, PARTS, Results, versions
+from twostage.formats.predictions import AllPredictions, Predictions
+from twostage.formats.results import Results, Scored, versions
+from twostage.formats.schema import METRIC_TITLES, PARTS, Entry, Part, ProtocolRecord, ResultsRecord
 
-_MOST_SUBGROUPS = 20
 _FEW_GROUPS = 10
-_SUBGROUP_METRICS = ("balanced_accuracy", "accuracy", "auc")
 
 
 @dataclass
-class Entry:
-    """One technique or run: what results.json says of it besides metrics, and its predictions by part."""
+class Evaluated:
+    """One candidate before it is ranked: its entry, which has no metrics yet, and its predictions by part."""
 
-    record: dict[str, Any]
-    parts: dict[str, Predictions] = field(default_factory=dict)
+    record: Entry
+    parts: dict[Part, Predictions] = field(default_factory=dict)
 
 
 def metric_named(name: str, class_count: int) -> str:
@@ -35,47 +34,10 @@ def metric_named(name: str, class_count: int) -> str:
     key = name.strip().lower().replace("-", "_")
     choices = [known for known in METRIC_TITLES if known != "partial_auc" or class_count == 2]
     if key not in choices:
-        raise TwostageError(
+        raise ArgumentError(
             f'--rank-by cannot be "{name}" for {class_count} classes. Choose from {", ".join(choices)}.'
         )
     return key
-
-
-def subgroups_of(dataset: Dataset, column: str) -> dict[str, Any]:
-    """Return which rows have each value of a column. Numbers with many values are cut at their quartiles."""
-    values = column_of(dataset, column, "--by")
-    names = sorted(set(values) - {""})
-    try:
-        numbers = np.array([float(value or "nan") for value in values])
-    except ValueError:
-        if len(names) > _MOST_SUBGROUPS:
-            raise TwostageError(f'--by "{column}" has {len(names):,} values; the most is {_MOST_SUBGROUPS}.') from None
-        spelling = {name.casefold(): name for name in names}
-        folded = strings(value.casefold() for value in values)
-        masks = {name: folded == key for key, name in spelling.items()}
-    else:
-        known = ~np.isnan(numbers)
-        edges = np.unique(numbers[known])
-        if len(edges) > 8:
-            edges = np.unique(np.quantile(numbers[known], [0.25, 0.5, 0.75, 1], method="lower"))
-        bands = [known & (np.searchsorted(edges, numbers) == band) for band in range(len(edges))]
-        masks = {" to ".join(f"{end:g}" for end in sorted({numbers[m].min(), numbers[m].max()})): m for m in bands}
-        values = np.where(known, values, "")
-    return masks | ({"(blank)": values == ""} if (values == "").any() else {})
-
-
-def _subgroup_scores(rows: Predictions, masks: dict[str, Any], *setting: Any) -> dict[str, Any]:
-    found = {}
-    for value, mask in masks.items():
-        if len(members := rows[mask[rows.rows]]):
-            stored = evaluate(members, *setting)[0]
-            found[value] = {
-                "images": len(np.unique(members.rows)),
-                **{name: stored[name] for name in _SUBGROUP_METRICS},
-                "intervals": {name: stored["intervals"][name] for name in _SUBGROUP_METRICS},
-                "sensitivity": {name: scores["sensitivity"] for name, scores in stored["per_class"].items()},
-            }
-    return found
 
 
 def _unknown(rows: Predictions, names: tuple[str, ...]) -> dict[str, Any]:
@@ -89,7 +51,7 @@ def _unknown(rows: Predictions, names: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
-def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> dict[str, Any]:
+def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> ProtocolRecord:
     """Return how rows were split and grouped, as results.json holds it."""
     dataset = plan.cohort.dataset
     scored = np.unique(np.concatenate([fold.scored.get("validation", fold.training[:0]) for fold in plan.folds]))
@@ -114,11 +76,11 @@ def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> d
 
 
 def compare(
-    entries: Sequence[Entry],
+    entries: Sequence[Evaluated],
     cohort: Cohort,
     test: Cohort | None,
     *,
-    header: dict[str, Any],
+    header: ResultsRecord,
     positive: int | None,
     baselines: Sequence[str],
     by: Sequence[str] = (),
@@ -134,15 +96,16 @@ def compare(
     subgroups = {column: subgroups_of(cohort.dataset, column) for column in by}
     draws: dict[str, Floats] = {}
 
-    def score_part(entry: Entry, part: str, weights: Any) -> None:
+    def score_part(entry: Evaluated, part: Part, weights: Any) -> None:
         rows = entry.parts[part]
-        entry.record[part], values = evaluate(rows.known, classes, positive, weights)
+        metrics, values = evaluate(rows.known, classes, positive, weights)
         if part == "test":
-            entry.record[part]["unknown_classes"] = _unknown(rows, tested.dataset.classes)
+            metrics["unknown_classes"] = _unknown(rows, tested.dataset.classes)
+        entry.record[part] = metrics
         if part == "validation":
             draws[entry.record["name"]] = values[protocol["rank_by"]]
             entry.record["subgroups"] = {
-                column: _subgroup_scores(rows, masks, classes, positive, weights) for column, masks in subgroups.items()
+                column: subgroup_scores(rows, masks, classes, positive, weights) for column, masks in subgroups.items()
             }
 
     for part in (part for part in PARTS if part in scored[0].parts):
@@ -157,12 +120,12 @@ def compare(
     for entry in scored:
         name = entry.record["name"]
         entry.record |= {"rank": verdict.ranking.index(name) + 1, "differences": verdict.differences[name]}
-    records = [{"rank": None, "training": None, "validation": None} | entry.record for entry in entries]
+    records: list[Entry] = [{"rank": None, "training": None, "validation": None, **entry.record} for entry in entries]
     left_out = [item._asdict() for item in cohort.dataset.left_out]
     left_out += (
         [item._asdict() | {"reason": f"test set: {item.reason}"} for item in test.dataset.left_out] if test else []
     )
-    data = {
+    data: ResultsRecord = {
         **header,
         "classes": list(classes),
         "positive": None if positive is None else classes[positive],
@@ -174,5 +137,9 @@ def compare(
         "techniques": sorted(records, key=lambda record: record["rank"] or len(records) + 1),
         "left_out": left_out,
     }
-    held_out = {e.record["name"]: {p: rows for p, rows in e.parts.items() if p != "training"} for e in scored}
-    return Results(data, held_out, {"validation": cohort.dataset, "test": tested.dataset}, cohort.fingerprints.hashes)
+    predictions: AllPredictions = {
+        entry.record["name"]: {part: rows for part, rows in entry.parts.items() if part != "training"}
+        for entry in scored
+    }
+    kept = Scored(predictions, {"validation": cohort.images(), "test": tested.images()})
+    return Results(data, lambda: kept)

@@ -7,8 +7,8 @@ from scipy.special import ndtr, stdtrit
 
 from twostage._runtime.arrays import Array, Floats
 from twostage.evaluation.metrics import measure
-from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.splits import strata_of
+from twostage.formats.predictions import Predictions
 
 RESAMPLES = 1000
 LEVEL = 0.95

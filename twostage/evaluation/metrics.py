@@ -7,11 +7,11 @@ import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints
 from twostage._runtime.jit import kernel
-from twostage.evaluation.predictions import Predictions
+from twostage.evaluation.reliability import BINS, confidence_bins
+from twostage.formats.predictions import Predictions
 
 SENSITIVITY_FLOOR = 0.8
 """Partial AUC is the area under the ROC curve and above this sensitivity, so it is at most 0.2."""
-_CONFIDENCE_BINS = 10
 
 
 @kernel
@@ -100,9 +100,8 @@ def measure(
     rejected = total - actual - called + hits
     occurs = actual + called > 0
     spread = np.sqrt((total**2 - (actual**2).sum(axis=0)) * (total**2 - (called**2).sum(axis=0)))
-    confidence = rows.scores.max(axis=1).astype(np.float64)
-    bins = np.minimum((confidence * _CONFIDENCE_BINS).astype(np.int64), _CONFIDENCE_BINS - 1)
-    gaps = _tally(bins, _CONFIDENCE_BINS, confidence - (predicted == rows.labels), rows.groups, weights)
+    confidence, bins = confidence_bins(rows.scores)
+    gaps = _tally(bins, BINS, confidence - (predicted == rows.labels), rows.groups, weights)
     areas = _ranking(rows, weights, positive)
     accuracy = _ratio(correct, total, np.nan)
     overall = {

@@ -4,33 +4,44 @@ import heapq
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from twostage._runtime.arrays import Ints, Mask, Strings, strings
-from twostage._runtime.messages import log
-from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Dataset
-from twostage.errors import TwostageError
+from twostage._runtime.messages import listed, log
+from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Dataset, parts_of, split_columns
+from twostage.errors import ArgumentError, TwostageError
 from twostage.evaluation.cohorts import Cohort
+from twostage.formats.schema import PARTS, Part
 
 DEFAULT_FOLDS = 5
 MOST_FOLDS = 100
 
 
+class _Role(IntEnum):
+    """What a row does in a split that is not cross-validated."""
+
+    TRAINING_UNSCORED = -1
+    TRAINING = 0
+    VALIDATION = 1
+    TEST = 2
+
+
 class Fold(NamedTuple):
-    """One fit."""
+    """The rows that one fit trains on, and those that it scores."""
 
     repeat: int
     number: int
     training: Ints
-    scored: dict[str, Ints]
+    scored: dict[Part, Ints]
     """The rows of each part, `training`, `validation` or `test`, that this fit scores."""
 
 
 @dataclass(frozen=True)
 class SplitProtocol:
-    """What the user asked for. At most one of `folds`, `split` and `column` is set."""
+    """How the user asked for the rows to be split. At most one of `folds`, `split` and `column` is set."""
 
     folds: int | None = None
     split: str | None = None
@@ -40,13 +51,13 @@ class SplitProtocol:
 
     def __post_init__(self) -> None:
         if sum(choice is not None for choice in (self.folds, self.split, self.column)) > 1:
-            raise TwostageError("--folds, --split and --split-column are alternatives. Give one of them.")
+            raise ArgumentError("--folds, --split and --split-column are alternatives. Give one of them.")
         if self.folds is not None and not 2 <= self.folds <= MOST_FOLDS:
-            raise TwostageError(f"--folds must be from 2 to {MOST_FOLDS}, not {self.folds}.")
+            raise ArgumentError(f"--folds must be from 2 to {MOST_FOLDS}, not {self.folds}.")
         if not 1 <= self.repeats <= MOST_FOLDS:
-            raise TwostageError(f"--repeats must be from 1 to {MOST_FOLDS}, not {self.repeats}.")
+            raise ArgumentError(f"--repeats must be from 1 to {MOST_FOLDS}, not {self.repeats}.")
         if not 0 <= self.seed < 2**31:
-            raise TwostageError(f"--seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+            raise ArgumentError(f"--seed must be from 0 to {2**31 - 1}, not {self.seed}.")
         if self.split is not None:
             shares_of(self.split)
 
@@ -55,18 +66,36 @@ class SplitProtocol:
         return (self.seed + 1000 * position) % 2**31
 
     def following(self, dataset: Dataset) -> "SplitProtocol":
-        """Return the protocol, with the split of train/, val/ and test/ folders unless the user chose another."""
-        parts = set(dataset.metadata.get(SPLIT_COLUMN, ())) - {""}
-        if len(parts) < 2 or self.column is not None:
+        """Return the protocol with the dataset's own split, from its folders or table, unless the user chose one."""
+        if self.column is not None:
             return self
-        if self.folds is None and self.split is None and "train" in parts:
-            return replace(self, column=SPLIT_COLUMN)
-        log.warning(f"The {' and '.join(sorted(parts))} folders are pooled and split anew.")
+        if (
+            self.folds is None
+            and self.split is None
+            and (column := own_split(dataset, "or pool the rows with --folds"))
+        ):
+            log.info(f'Following the split in the column "{column}". To pool its rows, give --folds or --split.')
+            return replace(self, column=column)
+        for name in dict.fromkeys([SPLIT_COLUMN, *split_columns(dataset)]):
+            if len(parts := set(dataset.metadata.get(name, ())) - {""}) > 1:
+                log.warning(f'The {listed(sorted(parts))} rows of the column "{name}" are pooled and split anew.')
         return self
 
 
+def own_split(dataset: Dataset, other_way: str) -> str | None:
+    """Return the column of the split that came with a dataset. Folders win over a table, whose columns must agree."""
+    names = split_columns(dataset)
+    if SPLIT_COLUMN in names:
+        return SPLIT_COLUMN
+    if len({tuple(parts_of(dataset.metadata[name])) for name in names}) > 1:
+        raise ArgumentError(
+            f"the columns {listed(names)} hold different splits. Choose one with --split-column, {other_way}."
+        )
+    return names[0] if names else None
+
+
 class SplitPlan(NamedTuple):
-    """The fits of a protocol, on the rows that it keeps."""
+    """The folds of a protocol, and the rows that it keeps."""
 
     cohort: Cohort
     folds: list[Fold]
@@ -79,7 +108,7 @@ def shares_of(split: str) -> list[float]:
     pieces = [piece.strip() for piece in re.split("[/:]", split)]
     shares = [float(piece) if re.fullmatch(r"\d*\.?\d+", piece) else 0 for piece in pieces]
     if len(shares) not in (2, 3) or not all(shares) or round(sum(shares), 6) not in (1, 100):
-        raise TwostageError(f'--split needs two or three shares that sum to 100, such as 80/10/10, not "{split}".')
+        raise ArgumentError(f'--split needs two or three shares that sum to 100, such as 80/10/10, not "{split}".')
     return [share / sum(shares) for share in shares]
 
 
@@ -89,7 +118,7 @@ def column_of(dataset: Dataset, name: str, option: str) -> Strings:
         if known.casefold() == name.strip().casefold():
             return values
     have = f"The columns are {', '.join(dataset.metadata)}." if dataset.metadata else "Embed with --metadata first."
-    raise TwostageError(f'{option} names "{name}", which is not a metadata column of the cache. {have}')
+    raise ArgumentError(f'{option} names "{name}", which is not a metadata column of the cache. {have}')
 
 
 def strata_of(labels: Ints, groups: Ints) -> tuple[Ints, Ints]:
@@ -102,7 +131,7 @@ def strata_of(labels: Ints, groups: Ints) -> tuple[Ints, Ints]:
 
 
 def assign(labels: Ints, groups: Ints, shares: Sequence[float], random: np.random.Generator) -> Ints:
-    """Return each row's part. Groups are dealt whole, rarest class first, to the part with the least of that class."""
+    """Return each row's part. Whole groups go, rarest class first, to the part that has least of that class."""
     groups, strata = strata_of(labels, groups)
     part_of = np.full(len(strata), -1)
     for rank, label in enumerate(np.bincount(labels).argsort(kind="stable")):
@@ -136,9 +165,11 @@ def _cross_validation_folds(repeat: int, parts: Ints, usable: Mask) -> list[Fold
 
 
 def _held_out(repeat: int, parts: Ints) -> Fold:
-    """Return the one fold of rows marked 0 for training, 1 for validation, 2 for test and -1 for training unscored."""
-    scored = {name: np.flatnonzero(parts == part) for part, name in enumerate(("training", "validation", "test"))}
-    return Fold(repeat, 0, np.flatnonzero(parts <= 0), {name: rows for name, rows in scored.items() if len(rows)})
+    """Return the one fold of rows that each have a `_Role`."""
+    scored = {name: np.flatnonzero(parts == role) for role, name in enumerate(PARTS)}
+    return Fold(
+        repeat, 0, np.flatnonzero(parts <= _Role.TRAINING), {name: rows for name, rows in scored.items() if len(rows)}
+    )
 
 
 def _given_parts(cohort: Cohort, column: str) -> tuple[Cohort, Ints, bool]:
@@ -147,9 +178,10 @@ def _given_parts(cohort: Cohort, column: str) -> tuple[Cohort, Ints, bool]:
     names = sorted(set(values) - {""})
     is_named = all(name in PART_NAMES for name in names)
     if not 2 <= len(names) <= MOST_FOLDS or (not is_named and any(name in PART_NAMES for name in names)):
-        raise TwostageError(
+        raise ArgumentError(
             f'the split column "{column}" holds {", ".join(names[:8]) or "nothing"}. '
-            "It needs train with val or test, or the names of two or more folds."
+            "It needs train with val or test, or the names of two or more folds. To pool its rows, give --folds.",
+            "split_column",
         )
     order = ["train", "validation", "test"] if is_named else names
     number = {name: order.index(PART_NAMES.get(name, name)) for name in names}
@@ -182,9 +214,9 @@ def plan(cohort: Cohort, protocol: SplitProtocol, seen: Mask | None = None) -> S
     is_named, seen_rows = True, cohort.rows[:0] if seen is None else cohort.rows[seen]
     if protocol.column is not None:
         cohort, given, is_named = _given_parts(cohort, protocol.column)
-    given[np.isin(cohort.rows, seen_rows)] = -1
-    pool, folds = given == 0, []
-    if (given < 0).all():
+    given[np.isin(cohort.rows, seen_rows)] = _Role.TRAINING_UNSCORED
+    pool, folds = given == _Role.TRAINING, []
+    if (given == _Role.TRAINING_UNSCORED).all():
         raise TwostageError(
             "the backbone was fine-tuned on every one of these images or lesions, so none can be scored."
         )
@@ -192,9 +224,11 @@ def plan(cohort: Cohort, protocol: SplitProtocol, seen: Mask | None = None) -> S
     if not is_named:
         name, description = "column", f'cross-validation over the folds in the column "{protocol.column}"'
         folds = [
-            fold for repeat in range(protocol.repeats) for fold in _cross_validation_folds(repeat, given, given >= -1)
+            fold
+            for repeat in range(protocol.repeats)
+            for fold in _cross_validation_folds(repeat, given, np.ones(len(given), bool))
         ]
-    elif (given == 1).any():
+    elif (given == _Role.VALIDATION).any():
         name, description = "column", f'the split in the column "{protocol.column}"'
         folds = [_held_out(repeat, given) for repeat in range(protocol.repeats)]
     else:
@@ -206,13 +240,18 @@ def plan(cohort: Cohort, protocol: SplitProtocol, seen: Mask | None = None) -> S
             random = np.random.default_rng([protocol.seed, repeat])
             parts[pool] = assign(cohort.dataset.labels[pool], cohort.groups[pool], shares, random)
             folds += (
-                [_held_out(repeat, parts)] if protocol.split else _cross_validation_folds(repeat, parts, given <= 0)
+                [_held_out(repeat, parts)]
+                if protocol.split
+                else _cross_validation_folds(repeat, parts, given <= _Role.TRAINING)
             )
         name, description = "split", f"a stratified, grouped {protocol.split} split"
         if not protocol.split:
             name, description = "cross-validation", f"stratified, grouped {folds[-1].number + 1}-fold cross-validation"
-        if (given == 2).any():
+        if (given == _Role.TEST).any():
             description += f', with the test rows of the column "{protocol.column}" scored by a refit'
-            folds.append(Fold(0, 0, np.flatnonzero(given <= 0), {"test": np.flatnonzero(given == 2)}))
-    description += f", repeated {protocol.repeats} times" * (protocol.repeats > 1)
+            folds.append(
+                Fold(0, 0, np.flatnonzero(given <= _Role.TRAINING), {"test": np.flatnonzero(given == _Role.TEST)})
+            )
+    if protocol.repeats > 1:
+        description += f", repeated {protocol.repeats} times"
     return _check(SplitPlan(cohort, folds, name, description))

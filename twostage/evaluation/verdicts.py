@@ -1,7 +1,7 @@
 """Ranking techniques, and saying in plain words how sure the ranking is."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from twostage._runtime.arrays import Floats
 from twostage._runtime.messages import listed
 from twostage.errors import TwostageError
 from twostage.evaluation.intervals import simultaneous
-from twostage.formats.results import METRIC_TITLES
+from twostage.formats.schema import METRIC_TITLES, Difference
 
 _SIDES = np.array([-1, 1])
 
@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
     """Those that cannot be told from the best, which is not listed."""
     beats: dict[str, list[str]]
     """For each baseline that ran, the techniques that are surely better."""
-    differences: dict[str, dict[str, Any]]
+    differences: dict[str, dict[str, Difference]]
     sentences: list[str]
 
 
@@ -38,7 +38,7 @@ def judge(draws: Mapping[str, Floats], metric: str, baselines: Sequence[str], fr
     tied = [name for at, name in enumerate(names) if at and not is_ahead[0, at]]
     present = {baseline: names.index(baseline) for baseline in baselines if baseline in draws}
     beats = {baseline: [names[i] for i in np.flatnonzero(is_ahead[:, at])] for baseline, at in present.items()}
-    differences: dict[str, dict[str, Any]] = {
+    differences: dict[str, dict[str, Difference]] = {
         name: {
             baseline: {"difference": gaps[i, at].item(), "interval": (gaps[i, at] + margins[i, at] * _SIDES).tolist()}
             for baseline, at in present.items()

@@ -1,60 +1,50 @@
-"""A sweep's finished work on disk. Its files are named by all that they depend on, so a stale one is never found."""
+"""A sweep's finished work on disk, so that a stopped sweep resumes and a new candidate runs alone."""
 
-import hashlib
 import json
-import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from twostage._runtime.checkpoints import save_work, saved_work
-from twostage.experiment.tasks import SweepContext, TaskResult
+from twostage._runtime.checkpoints import Checkpoints, digest_of
+from twostage.experiment.candidates import Candidate
+from twostage.experiment.preparation import Experiment
+from twostage.experiment.tasks import TaskResult
 from twostage.formats.results import versions
 from twostage.sampling.neighbors.graph import Graph
 
 
-@dataclass(frozen=True)
 class FitStore:
-    """The fits of one job, and the neighbour graph, which outlasts a change of recipe, seed or split."""
+    """The fits of one experiment, and its neighbour graph, which also serves other recipes, seeds and splits."""
 
-    folder: Path
-    graph_file: Path
-
-    @classmethod
-    def open(cls, report: Path, context: SweepContext, features: object, rest: object) -> "FitStore":
-        """Return a job's shelf, and clear away those of others. `features` and `rest` stand for its inputs."""
-        digest = hashlib.sha256(repr((features, versions())).encode())
-        for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-            digest.update(source.read_bytes())
-        graph_file = report / ".fits" / f"{digest.hexdigest()[:24]}.npz"
-        digest.update(repr((rest, context.recipe, context.protocol)).encode())
-        for array in (
-            context.training_data.labels,
-            *(rows for f in context.folds for rows in (f.training, *f.scored.values())),
-        ):
-            digest.update(array.tobytes() + b"|")
-        folder = graph_file.with_name(digest.hexdigest()[:24])
-        for stale in set(folder.parent.glob("*")) - {folder, graph_file}:
-            if stale.is_dir():
-                shutil.rmtree(stale, ignore_errors=True)
-            else:
-                stale.unlink()
-        return cls(folder, graph_file)
-
-    def _path(self, name: str, position: int) -> Path:
-        return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.{position}.npz"
+    def __init__(self, report: Path, experiment: Experiment, candidates: Sequence[Candidate]) -> None:
+        """Open the store in a report's folder, and delete what no longer applies."""
+        plan, data, test = experiment.plan, experiment.training_data, experiment.test
+        code = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+        features = digest_of(experiment.cache.digest, plan.cohort.rows, versions(), *code)
+        folds = [rows for fold in plan.folds for rows in (fold.training, *fold.scored.values())]
+        tested = (test.cache.digest, test.cohort.rows) if test else ()
+        recipes = sorted({repr(candidate.recipe) for candidate in candidates})
+        fits = digest_of(features, experiment.protocol, recipes, data.classes, data.labels, *tested, *folds)
+        self._graph = Checkpoints(report / ".fits", "", features)
+        self._fits = Checkpoints(report / ".fits" / f"{features}-fits", "", fits)
+        self._graph.discard_others()
+        self._fits.discard_others()
+        # A user's own sampler has no SPEC, so there is no telling whether a stored fit is of the same one.
+        self._names = {c.name: digest_of(spec, c.head.name, c.recipe) for c in candidates if (spec := c.spec)}
 
     def get(self, name: str, position: int) -> TaskResult | None:
-        arrays = saved_work(self._path(name, position), "record")
+        arrays = self._fits.load(f"{self._names[name]}.{position}", "record") if name in self._names else None
         return TaskResult(json.loads(arrays.pop("record").item()), arrays) if arrays else None
 
-    def put(self, name: str, position: int, outcome: TaskResult) -> None:
-        save_work(self._path(name, position), {"record": json.dumps(outcome.record).encode(), **outcome.arrays})
+    def put(self, name: str, position: int, result: TaskResult) -> None:
+        # A fit that was skipped or failed may have lacked only memory, so it is tried again next time.
+        if name in self._names and "status" not in result.record:
+            record = json.dumps(result.record).encode()
+            self._fits.save(f"{self._names[name]}.{position}", {"record": record, **result.arrays})
 
     def graph(self, find: Callable[[], Graph]) -> Graph:
-        """Return the kept graph, or find and keep it."""
-        if kept := saved_work(self.graph_file, *Graph._fields):
+        """Return the stored graph, or find and store it."""
+        if kept := self._graph.load("graph", *Graph._fields):
             return Graph(kept["neighbours"], kept["seconds"].item())
         graph = find()
-        save_work(self.graph_file, graph._asdict())
+        self._graph.save("graph", graph._asdict())
         return graph

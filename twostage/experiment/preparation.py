@@ -1,9 +1,8 @@
 """From caches and the user's class options to the rows and folds that heads are trained on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from twostage._runtime.arrays import Floats
 from twostage._runtime.machine import free_memory
 from twostage._runtime.messages import log
 from twostage.data.records import Fingerprints, announce
-from twostage.errors import TwostageError
-from twostage.evaluation.classes import Merges, aligned, check_names, positive_of
+from twostage.errors import ArgumentError, TwostageError, blaming
+from twostage.evaluation.classes import Merges, aligned, positive_of
 from twostage.evaluation.cohorts import Cohort, labelled, trainable
 from twostage.evaluation.splits import Fold, SplitPlan, SplitProtocol, plan
-from twostage.experiment.fitting import TrainingData
-from twostage.formats.cache import Cache, read_cache
+from twostage.experiment.training_data import TrainingData
+from twostage.formats.cache import Cache
 
 _TASK_BYTES, _TASK_BYTES_A_ROW = 200_000_000, 1500
 
@@ -25,30 +24,30 @@ _TASK_BYTES, _TASK_BYTES_A_ROW = 200_000_000, 1500
 class ClassOptions:
     """What the user asked to be done with the classes."""
 
-    merge: Merges
-    drop: Sequence[str]
-    positive: str | None
-    typed: bool = True
-    """Whether the user just typed them. Those of an earlier sweep may name classes of its test set."""
+    merge: Merges = field(default_factory=dict)
+    drop: Sequence[str] = ()
+    positive: str | None = None
 
-    def record(self) -> dict[str, Any]:
-        """Return the merges and drops as results and models store them."""
-        return {"merge": dict(self.merge), "drop": list(self.drop)}
+
+class TestSet(NamedTuple):
+    """A separate cache, and the rows of it that are scored."""
+
+    cache: Cache
+    cohort: Cohort
+    features: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """All that a sweep or a training needs of its caches."""
+    """The rows and folds of a sweep or of a final model."""
 
+    cache: Cache
     training_data: TrainingData
     plan: SplitPlan
     protocol: SplitProtocol
     classes: ClassOptions
     positive: int | None
-    source: dict[str, Any]
-    """The caches' paths, digests and embedder, as results.json holds them."""
-    test: Cohort | None = None
-    test_features: Floats | None = None
+    test: TestSet | None = None
 
 
 def _test_cohort(test: Cache, classes: ClassOptions, training: Cohort, positive: int | None) -> Cohort:
@@ -69,25 +68,20 @@ def _test_cohort(test: Cache, classes: ClassOptions, training: Cohort, positive:
 
 def prepare(
     cache: Cache,
-    test_path: Path | None,
     classes: ClassOptions,
     protocol: SplitProtocol,
     threads: int,
     *,
-    apart: Fingerprints | None = None,
+    test: Cache | None = None,
+    held_out: Sequence[Fingerprints] = (),
 ) -> Experiment:
-    """Read the test cache, set aside what must not be used, and plan the fits."""
-    path = cache.path
-    test = read_cache(test_path) if test_path else None
-    source = {"cache": str(path), "cache_digest": cache.digest, "embedder": cache.embedder.attribute()}
+    """Set aside the rows that must not be used, and plan the fits. `test` is scored, and `held_out` only avoided."""
     if test:
-        cache.embedder.require_same(test.embedder, path, test.path)
-        source |= {"test_cache": str(test.path), "test_digest": test.digest}
-    if classes.typed:
-        check_names([c.dataset for c in (cache, test) if c], classes.merge, classes.drop)
+        with blaming("test"):
+            cache.embedder.require_same(test.embedder, cache.path, test.path)
+        held_out = [*held_out, test.fingerprints]
     everything = Cohort.of_cache(cache)
-    cohort = trainable(everything, path, classes.merge, classes.drop, test.fingerprints if test else apart)
-    protocol = protocol.following(cohort.dataset)
+    cohort = trainable(everything, cache.path, classes.merge, classes.drop, held_out)
     seen = None
     if cache.embedder.seen:
         seen = cohort.select(everything.shared_with(cache.embedder.seen)) != ""
@@ -103,11 +97,10 @@ def prepare(
         cache.embedder, cohort.dataset.classes, cohort.select(cache.view_features), cohort.dataset.labels, threads
     )
     if not test:
-        return Experiment(training_data, planned, protocol, classes, positive, source)
+        return Experiment(cache, training_data, planned, protocol, classes, positive)
     if any("test" in fold.scored for fold in planned.folds):
-        raise TwostageError("the split has a test part, and --test names another. Use --folds 5 or --split 80/20.")
+        raise ArgumentError("the split has a test part, and --test names another. Use --folds 5 or --split 80/20.")
     tested = _test_cohort(test, classes, cohort, positive)
     planned.folds.append(Fold(0, 0, np.arange(len(cohort.rows)), {"test": np.arange(len(tested.rows))}))
-    return Experiment(
-        training_data, planned, protocol, classes, positive, source, tested, tested.select(test.view_features)
-    )
+    test_set = TestSet(test, tested, tested.select(test.view_features))
+    return Experiment(cache, training_data, planned, protocol, classes, positive, test_set)

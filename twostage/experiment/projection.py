@@ -1,4 +1,4 @@
-"""A flat map of the features, which shows what a sampler added and removed."""
+"""The features in two dimensions, to show what a sampler added and removed."""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ class Projection(NamedTuple):
 
     @classmethod
     def of(cls, data: LabelledRows) -> "Projection":
-        """Return the map of a fold. Rare classes are shown whole, and common ones thinned."""
+        """Return the projection of a fold. Rare classes are shown whole, and common ones thinned."""
         random = np.random.default_rng(0)
         each = _SHOWN // data.class_count
         rows = [random.permutation(data.rows.left[data.labels == label])[:each] for label in range(data.class_count)]

@@ -1,82 +1,71 @@
-"""What `train` trains: what the user names, else the winner of the cache's sweep, else the default."""
+"""Which candidate `train` trains: the one that the user names, else the winner of a sweep, else the default."""
 
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from twostage._runtime.messages import log
-from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Fingerprints
-from twostage.errors import TwostageError
-from twostage.evaluation.splits import column_of
+from twostage.errors import ArgumentError, TwostageError, blaming
+from twostage.evaluation.classes import check_names, members_of
+from twostage.experiment.candidates import Candidate, stored_candidate
 from twostage.experiment.preparation import ClassOptions
-from twostage.formats.cache import Cache, read_cache
-from twostage.formats.results import FOLDER, Results, read_results
-from twostage.heads.recipes import Recipe, recipe_named
+from twostage.formats.cache import Cache
+from twostage.formats.results import FOLDER, RESULTS, Results, read_results
+from twostage.heads.recipes import RECIPES, Recipe
 from twostage.sampling.specs import technique_from
-from twostage.sampling.techniques import DEFAULT, Family, Technique
+from twostage.sampling.techniques import DEFAULT
 
 
-class Choice(NamedTuple):
-    technique: Technique
-    recipe: Recipe
-    classes: ClassOptions
-    apart: Fingerprints | None
-    """A test set, which the model stays clear of so that it can still be scored on it."""
-
-
-def _latest_sweep(cache: Cache) -> Results | None:
-    """Return the newest sweep of this very cache in the default folder."""
-    for path in sorted(FOLDER.glob("*/results.json"), key=lambda path: -path.stat().st_mtime):
+def sweeps_of(cache: Cache, report: Path | None) -> list[Results]:
+    """Return the sweep in `report`, if one is named, and then those of this cache in reports/, newest first."""
+    found = []
+    if report:
+        with blaming("from_report"):
+            found.append(read_results(report))
+        if found[0].data["stage"] != "balance-all":
+            raise ArgumentError(f"{report} is not a report of `balance-all`. Name one that is.", "from_report")
+    for path in sorted(FOLDER.glob(f"*/{RESULTS}"), key=lambda path: -path.stat().st_mtime):
         with suppress(TwostageError):
             if (results := read_results(path)).data.get("cache_digest") == cache.digest:
-                return results
-    return None
+                found.append(results)
+    return found
 
 
-def _test_rows(cache: Cache, column: str | None) -> Fingerprints | None:
-    """Return the rows that a split column marks as the test set, where it marks training rows too."""
-    if column is None and SPLIT_COLUMN not in cache.dataset.metadata:
-        return None
-    values = column_of(cache.dataset, column or SPLIT_COLUMN, "the sweep")
-    parts = np.array([PART_NAMES.get(value.strip().lower(), "") for value in values])
-    if not {"train", "test"} <= set(parts):
-        return None
-    # Within one cache, train/1.jpg and test/1.jpg are known to be two images.
-    return replace(cache.fingerprints, ids=np.full(len(parts), "", object)).take(parts == "test")
+def _with_classes_of(sweep: Results, cache: Cache, given: ClassOptions) -> ClassOptions:
+    """Return a sweep's classes with the user's changes: a merge replaces its merges, and drops add to its drops."""
+    protocol = sweep.data["protocol"]
+    merge = given.merge or protocol["merge"]
+    # The sweep's own names are not checked, as they may be classes of its test set.
+    check_names([cache.dataset], given.merge, given.drop, also=list(merge))
+    merged_now = {member.strip().casefold() for member, _ in members_of(given.merge)}
+    drop = [name for name in protocol["drop"] if name.strip().casefold() not in merged_now]
+    unchanged = not (given.merge or given.drop) and sweep.data["cache_digest"] == cache.digest
+    positive = given.positive or (sweep.data["positive"] if unchanged else None)
+    return ClassOptions(merge, list(dict.fromkeys([*drop, *given.drop])), positive)
 
 
-def choose(cache: Cache, technique: Any, report: Path | None, recipe: str | None, classes: ClassOptions) -> Choice:
-    """Return what to train. A sweep's winner comes with that sweep's recipe and classes, unless others are given."""
-    if technique is not None and report:
-        raise TwostageError("--technique and --from are alternatives. Give one of them.")
-    results = read_results(report) if report else None if technique is not None else _latest_sweep(cache)
-    if results is None:
+def select(
+    cache: Cache, sweep: Results | None, technique: Any, classes: ClassOptions
+) -> tuple[Candidate, ClassOptions]:
+    """Return what to train, and on which classes. A sweep supplies whatever the user has not given."""
+    if sweep is None:
+        check_names([cache.dataset], classes.merge, classes.drop)
         if technique is None:
             log.info(f"No sweep of this cache is in {FOLDER}/, so the technique is the default, {DEFAULT}.")
-        chosen = technique_from(DEFAULT if technique is None else technique)
-        return Choice(chosen, recipe_named(recipe or "tuned"), classes, _test_rows(cache, None))
-    data, protocol = results.data, results.data["protocol"]
-    if data["stage"] != "balance-all" or results[results.best]["family"] == Family.CUSTOM:
-        raise TwostageError(
-            f"the winner in {results.folder}, {results.best}, is not a SPEC. Name one with --technique."
-        )
-    log.info(f"Training {results.best}, the winner of the sweep in {results.folder}, with its recipe and classes.")
-    same = data["cache_digest"] == cache.digest
-    if not same:
+        candidate = _named(DEFAULT if technique is None else technique, RECIPES["tuned"])
+    elif technique is None or technique in [entry["name"] for entry in sweep.techniques]:
+        candidate = stored_candidate(sweep, technique or sweep.best)
+        role = "an entry" if technique else "the winner"
+        log.info(f"Training {candidate.name}, {role} of the sweep in {sweep.folder}, with its recipe and classes.")
+    else:
+        candidate = _named(technique, Recipe.from_record(sweep.data["protocol"]["recipe"]))
+    if sweep and sweep.data["cache_digest"] != cache.digest:
         log.warning(f"That sweep ran on other data than {cache.path} holds now.")
-    if not (classes.merge or classes.drop):
-        classes = ClassOptions(
-            protocol["merge"], protocol["drop"], classes.positive or (data["positive"] if same else None), False
-        )
-    apart = _test_rows(cache, protocol["split_column"] if same else None)
-    if same and Path(data.get("test_cache", "")).is_file():
-        apart = read_cache(Path(data["test_cache"])).fingerprints
-    settings = (
-        recipe_named(recipe)
-        if recipe
-        else Recipe(**protocol["recipe"] | {"step_range": tuple(protocol["recipe"]["step_range"])})
-    )
-    return Choice(technique_from(results.best), settings, classes, apart)
+    return replace(candidate, cache=str(cache.path)), _with_classes_of(sweep, cache, classes) if sweep else classes
+
+
+def _named(technique: Any, recipe: Recipe) -> Candidate:
+    with blaming("technique"):
+        found = technique_from(technique)
+    return Candidate(found.name, found, recipe)

@@ -1,4 +1,4 @@
-"""The unit of a sweep: one technique on one fold."""
+"""The unit of a sweep: one candidate on one fold."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,15 +8,15 @@ import numpy as np
 from twostage._runtime.arrays import Floats
 from twostage._runtime.threads import one_thread
 from twostage.evaluation.splits import Fold, SplitProtocol, assign, shares_of
-from twostage.experiment.fitting import Skipped, TrainingData, compile_kernels, draw, fit, fit_samples
+from twostage.experiment.candidates import Candidate
+from twostage.experiment.fitting import compile_search, draw, fit, fit_samples
 from twostage.experiment.projection import Projection
-from twostage.heads.recipes import Recipe
+from twostage.experiment.training_data import Skipped, TrainingData
 from twostage.sampling.neighbors.graph import Compared, Graph, compare
-from twostage.sampling.techniques import Technique
 
 LEAKY_SPLIT = "80/20"
 LEAKY = -1
-"""Stands for a fold's position in the task that balances before it splits."""
+"""The position given to the task that balances before it splits, which has no fold."""
 _BLOCK = 4096
 
 
@@ -26,32 +26,25 @@ class SweepContext:
 
     training_data: TrainingData
     folds: list[Fold]
-    recipe: Recipe
     protocol: SplitProtocol
     test_features: Floats | None = None
-    """What the `test` rows point into, where they are in a cache of their own."""
-    map: Projection | None = None
+    """The features of a separate test cache."""
+    projection: Projection | None = None
 
 
 class TaskResult(NamedTuple):
-    """What one task found: JSON, and scores by part."""
+    """A task's notes, time and curves, which JSON can hold, and its scores by part."""
 
     record: dict[str, Any]
     arrays: dict[str, Any]
 
 
-def _fit_fold(context: SweepContext, technique: Technique, position: int) -> TaskResult:
+def _fit_fold(context: SweepContext, candidate: Candidate, position: int) -> TaskResult:
     training_data, fold = context.training_data, context.folds[position]
-    fitted = fit(
-        training_data,
-        fold.training,
-        technique,
-        context.recipe,
-        context.protocol.seed_of(position),
-        fold.scored.get("validation"),
-    )
+    seed = context.protocol.seed_of(position)
+    fitted = fit(training_data, fold.training, candidate, seed, fold.scored.get("validation"))
     features = {} if context.test_features is None else {"test": context.test_features}
-    scores = {
+    scores: dict[str, Any] = {
         part: fitted.model.outputs(features.get(part, training_data.view_features), rows).decision
         for part, rows in fold.scored.items()
     }
@@ -61,14 +54,14 @@ def _fit_fold(context: SweepContext, technique: Technique, position: int) -> Tas
         "history": fitted.history,
         "counts_after": fitted.sample.counts.tolist(),
     }
-    if position == 0 and context.map and technique.sampler:
-        record["map"] = context.map.change(training_data.sample(fold.training), fitted.sample)
+    if position == 0 and context.projection and candidate.technique.sampler:
+        record["map"] = context.projection.change(training_data.sample(fold.training), fitted.sample)
     return TaskResult(record, scores)
 
 
-def _leaky(context: SweepContext, technique: Technique) -> TaskResult:
+def _leaky(context: SweepContext, candidate: Candidate) -> TaskResult:
     """Balance all rows, split what comes out with no regard for groups, and score the last part."""
-    training_data, seed = context.training_data, context.protocol.seed
+    training_data, seed, technique = context.training_data, context.protocol.seed, candidate.technique
     pool = np.union1d(context.folds[0].training, context.folds[0].scored["validation"])
     if context.test_features is None:
         pool = np.union1d(pool, context.folds[0].scored.get("test", pool))
@@ -84,9 +77,8 @@ def _leaky(context: SweepContext, technique: Technique) -> TaskResult:
         np.random.default_rng(seed),
     )
     training, held = data.keep(parts == 0), data.keep(parts == parts.max())
-    model = fit_samples(
-        training_data, training, draw(training_data, training, then, seed)[0], then, context.recipe, seed
-    ).model
+    samples = draw(training_data, training, then, seed)[0]
+    model = fit_samples(training_data, training, samples, replace(candidate, technique=then), seed).model
     blocks = (held.rows[start : start + _BLOCK].dense() for start in range(0, len(held.rows), _BLOCK))
     scores = np.concatenate([model.outputs(block[:, None]).decision for block in blocks])
     return TaskResult({}, {"leaky": scores, "labels": held.labels})
@@ -95,25 +87,26 @@ def _leaky(context: SweepContext, technique: Technique) -> TaskResult:
 def compare_blocks(context: SweepContext, first: range, second: range) -> Compared:
     """Run one task of the search over all pairs."""
     with one_thread():
-        compile_kernels(True)
+        compile_search()
         return compare(context.training_data.neighbor_index.basis, first, second)
 
 
 def run_task(
-    context: SweepContext, graph: Graph | None, technique: Technique, position: int
+    context: SweepContext, graph: Graph | None, candidate: Candidate, position: int
 ) -> tuple[str, int, TaskResult]:
-    """Return the outcome of a task, under its technique's name and its fold's position. It never raises."""
+    """Return a task's result, with its candidate's name and its fold's position. It never raises."""
+    technique = candidate.technique
     if graph:
         context.training_data.neighbor_index.adopt(graph)
     try:
         with one_thread(samplers=bool(technique.sampler)):
-            outcome = _leaky(context, technique) if position == LEAKY else _fit_fold(context, technique, position)
+            result = _leaky(context, candidate) if position == LEAKY else _fit_fold(context, candidate, position)
         if graph and technique.all_pairs and position != LEAKY:
-            outcome.record["seconds"] += graph.seconds / len(context.folds)
+            result.record["seconds"] += graph.seconds / len(context.folds)
     except Skipped as reason:
-        outcome = TaskResult({"status": "skipped", "notes": [str(reason)]}, {})
+        result = TaskResult({"status": "skipped", "notes": [str(reason)]}, {})
     except MemoryError as error:
-        outcome = TaskResult({"status": "skipped", "notes": [f"it ran out of memory: {error}"]}, {})
+        result = TaskResult({"status": "skipped", "notes": [f"it ran out of memory: {error}"]}, {})
     except Exception as error:  # A sampler may be anyone's code, and the sweep goes on without it.
-        outcome = TaskResult({"status": "failed", "notes": [str(error).rstrip(".") or type(error).__name__]}, {})
-    return technique.name, position, outcome
+        result = TaskResult({"status": "failed", "notes": [str(error).rstrip(".") or type(error).__name__]}, {})
+    return candidate.name, position, result

@@ -1,6 +1,7 @@
-"""Turns, flips, crops and colour: drawn as a few numbers per image on the host, applied on the device.
+"""Random turns, flips, crops and colour changes.
 
-Drawing on the host from (seed, epoch) is what lets a resumed run repeat an unbroken one under any backend.
+The host draws a few numbers for each image, and the device applies them. They depend only on the seed and the epoch,
+so a resumed run repeats an unbroken one under any backend.
 """
 
 from typing import Any
@@ -9,16 +10,15 @@ import numpy as np
 
 from twostage._runtime.arrays import Floats, Ints
 from twostage.backbones.layers import keras
-from twostage.backbones.presets import SIZE
+from twostage.data.views import VIEWS
 
-# For each of the eight views: whether to transpose, and then whether to reverse the rows and the columns.
-_VIEWS = np.array([(0, 0, 0), (1, 1, 0), (0, 1, 1), (1, 0, 1), (0, 1, 0), (1, 1, 1), (0, 0, 1), (1, 0, 0)])
+_VIEWS = np.array([view[1:] for view in VIEWS], int)
 _SMALLEST_AREA = 0.35
 _LUMA = np.array([0.299, 0.587, 0.114])
 _MID_GREY = 150
 
 
-def draw(views: Ints, random: np.random.Generator | None) -> tuple[Floats, Floats]:
+def draw(views: Ints, size: int, random: np.random.Generator | None) -> tuple[Floats, Floats]:
     """Return each image's geometry (transpose, first row and column, their steps) and (4, 3) colour map.
 
     Without `random`, they give exactly the numbered views.
@@ -35,7 +35,7 @@ def draw(views: Ints, random: np.random.Generator | None) -> tuple[Floats, Float
         colour[:, :3] = (saturation * np.eye(3) + (1 - saturation) * _LUMA[:, None]) * contrast * gains
         colour[:, 3:] = (1 - contrast) * _MID_GREY * gains
     transposed, backwards = _VIEWS[views, :1], _VIEWS[views, 1:]
-    geometry = np.hstack([transposed, (corners + backwards * spans) * (SIZE - 1), spans * (1 - 2 * backwards)])
+    geometry = np.hstack([transposed, (corners + backwards * spans) * (size - 1), spans * (1 - 2 * backwards)])
     return geometry.astype(np.float32), colour.astype(np.float32)
 
 
@@ -45,7 +45,7 @@ class Augment(keras.layers.Layer):
     def call(self, pixels: Any, geometry: Any, colour: Any) -> Any:
         ops = keras.ops
         images = ops.where(geometry[:, 0, None, None, None] > 0, ops.transpose(pixels, (0, 2, 1, 3)), pixels)
-        grid = ops.arange(SIZE, dtype="float32")
+        grid = ops.arange(pixels.shape[1], dtype="float32")
         places = geometry[:, 1:3, None] + geometry[:, 3:5, None] * grid
         taps = ops.relu(1 - ops.abs(places[..., None] - grid))
         planes = ops.transpose(ops.cast(images, "float32"), (0, 3, 1, 2))

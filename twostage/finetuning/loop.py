@@ -1,30 +1,28 @@
 """Training one run: the head's start, the epochs, and a checkpoint after each."""
 
-import hashlib
 import json
 import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints
-from twostage._runtime.checkpoints import save_work, saved_work
+from twostage._runtime.checkpoints import Checkpoints
 from twostage._runtime.messages import log, progress
+from twostage.backbones.backbone import Backbone
 from twostage.backbones.layers import keras
 from twostage.backbones.runtime import gpu
 from twostage.finetuning.augmentation import draw
 from twostage.finetuning.pixels import PixelFile
-from twostage.finetuning.schedules import Schedule
+from twostage.finetuning.recipes import has_stalled
 from twostage.finetuning.trainer import Trainer
-from twostage.formats.embedder import Embedder
 from twostage.formats.model import History, Layer, fit_of, head_scores
 from twostage.heads.losses import Loss
-from twostage.version import VERSION
+from twostage.heads.recipes import Recipe
 
 _START_PENALTY = 300
 _MOST_TO_START_FROM = 8000
@@ -32,48 +30,43 @@ _TIMED_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class LabelledViews:
     """Labelled views of images."""
 
     rows: Ints
     views: Ints
     labels: Ints
 
-    def __getitem__(self, which: Array) -> "Examples":
-        return Examples(self.rows[which], self.views[which], self.labels[which])
+    def __getitem__(self, which: Array) -> "LabelledViews":
+        return LabelledViews(self.rows[which], self.views[which], self.labels[which])
 
 
 @dataclass(frozen=True, eq=False)
 class RunPlan:
-    """All that decides how one run goes."""
+    """The inputs and settings of one run."""
 
     name: str
-    embedder: Embedder
+    backbone: Backbone
     pixels: PixelFile
-    training: Examples
-    validation: Examples
+    training: LabelledViews
+    validation: LabelledViews
     loss: Loss
-    varied: bool
-    schedule: Schedule
+    random_views: bool
+    recipe: Recipe
     seed: int
 
     @property
     def steps(self) -> int:
-        return math.ceil(len(self.training.rows) / self.schedule.batch_size)
-
-    def digest(self) -> str:
-        arrays = (self.pixels.places, *vars(self.training).values(), *vars(self.validation).values(), *self.loss[:2])
-        settings = VERSION, self.embedder, self.pixels.path.name, self.loss.gamma, self.varied, self.schedule, self.seed
-        return hashlib.sha256(repr((settings, bool(gpu()), [array.tobytes() for array in arrays])).encode()).hexdigest()
+        return math.ceil(len(self.training.rows) / self.recipe.batch_size)
 
     def batches(self, epoch: int) -> Iterator[Any]:
-        """Yield an epoch's batches, each read while the last one trains. The last is filled from the first."""
+        """Yield an epoch's batches, reading each while the one before trains. The last is filled up with repeats."""
         random = np.random.default_rng([self.seed, epoch])
-        order = np.resize(random.permutation(len(self.training.rows)), (self.steps, self.schedule.batch_size))
+        order = np.resize(random.permutation(len(self.training.rows)), (self.steps, self.recipe.batch_size))
 
         def batch(step: int) -> Any:
             examples = self.training[order[step]]
-            changes = draw(examples.views, random if self.varied else None)
+            changes = draw(examples.views, self.backbone.preprocessing.size, random if self.random_views else None)
             return (self.pixels.read(examples.rows), *changes), examples.labels.astype(np.int32)
 
         with ThreadPoolExecutor(1) as reader:
@@ -107,7 +100,7 @@ def _start_head(trainer: Trainer, run_plan: RunPlan) -> None:
     weights = (run_plan.loss.weights * thinned)[labels[kept]] * copies[kept]
     features = []
     with progress(f"{run_plan.name}: frozen features", len(kept), "image") as bar:
-        for some in np.array_split(rows[kept], math.ceil(len(kept) / 4 / run_plan.schedule.batch_size)):
+        for some in np.array_split(rows[kept], math.ceil(len(kept) / 4 / run_plan.recipe.batch_size)):
             features.append(trainer.features(run_plan.pixels, some)[:, 0])
             bar.update(len(some))
     trainer.head = _fitted_head(np.concatenate(features), labels[kept], weights, run_plan.loss.shifts)
@@ -132,37 +125,30 @@ class _Progress(keras.callbacks.Callback):
             self.model.stop_training = True
 
 
-def _resume(trainer: Trainer, path: Path, digest: str) -> History:
-    saved = saved_work(path, "digest", "history")
-    if saved.pop("digest", None) != digest:
+def _resume(trainer: Trainer, checkpoints: Checkpoints, name: str) -> History:
+    if not (saved := checkpoints.load(name, "history")):
         return {}
     history = json.loads(saved.pop("history").item())
     trainer.restore(list(saved.values()))
     return dict(history)
 
 
-def _save(path: Path, state: list[Array], digest: str, history: str) -> None:
-    save_work(
-        path, {str(number): values for number, values in enumerate(state)} | {"digest": digest, "history": history}
-    )
-
-
-def train_run(run_plan: RunPlan, checkpoint: Path) -> tuple[Trainer, History]:
-    """Return the trained network and its curves, going on from the checkpoint if it is of this very course."""
-    schedule, digest, watched = run_plan.schedule, run_plan.digest(), run_plan.validation
-    trainer = Trainer(run_plan.embedder, run_plan.loss, schedule, run_plan.steps * schedule.epochs, run_plan.seed)
-    history = _resume(trainer, checkpoint, digest)
+def train_run(run_plan: RunPlan, checkpoints: Checkpoints) -> tuple[Trainer, History]:
+    """Return the trained network and its curves, going on from the run's checkpoint if there is one."""
+    recipe, watched = run_plan.recipe, run_plan.validation
+    trainer = Trainer(run_plan.backbone, run_plan.loss, recipe, run_plan.steps * recipe.epochs, run_plan.seed)
+    history = _resume(trainer, checkpoints, run_plan.name)
     done = len(history.get("loss", ()))
     if done:
-        log.info(f"{run_plan.name}: resuming after epoch {done} of {schedule.epochs}.")
-    elif schedule.fitted_head:
+        log.info(f"{run_plan.name}: resuming after epoch {done} of {recipe.epochs}.")
+    elif recipe.fitted_head:
         _start_head(trainer, run_plan)
-    bar = progress(run_plan.name, run_plan.steps * schedule.epochs, "step", initial=run_plan.steps * done)
+    bar = progress(run_plan.name, run_plan.steps * recipe.epochs, "step", initial=run_plan.steps * done)
     watch, saving = _Progress(run_plan.name, bar), None
     with bar, ThreadPoolExecutor(1) as writer:
-        for epoch in range(done, schedule.epochs):
-            if not schedule.cosine and schedule.stalled(history.get("loss", ())):
-                trainer.optimizer.learning_rate = schedule.lr / 10
+        for epoch in range(done, recipe.epochs):
+            if not recipe.cosine and has_stalled(history.get("loss", ())):
+                trainer.optimizer.learning_rate = recipe.lr / 10
             started = time.perf_counter()
             logs = trainer.network.fit(
                 run_plan.batches(epoch), steps_per_epoch=run_plan.steps, shuffle=False, verbose=0, callbacks=[watch]
@@ -175,16 +161,15 @@ def train_run(run_plan: RunPlan, checkpoint: Path) -> tuple[Trainer, History]:
             )
             if not (math.isfinite(point["loss"]) and np.isfinite(features).all()):
                 raise FloatingPointError(
-                    f"the loss turned NaN in epoch {epoch + 1} at a learning rate of {schedule.lr:g}; lower --lr"
+                    f"the loss turned NaN in epoch {epoch + 1} at a learning rate of {recipe.lr:g}; lower --lr"
                 )
             point |= fit_of(head_scores((trainer.head,), features[:, 0]), watched.labels)
             for name, value in point.items():
                 history.setdefault(name, []).append(float(value))
             if saving:
                 saving.result()
-            saving = writer.submit(
-                _save, checkpoint, trainer.state(finished=epoch + 1 == schedule.epochs), digest, json.dumps(history)
-            )
+            state = {str(at): values for at, values in enumerate(trainer.state(finished=epoch + 1 == recipe.epochs))}
+            saving = writer.submit(checkpoints.save, run_plan.name, state | {"history": json.dumps(history)})
         if saving:
             saving.result()
     return trainer, history

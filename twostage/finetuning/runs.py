@@ -1,16 +1,17 @@
-"""The table of runs: which views each class gains, and which loss is minimised."""
+"""The table of runs: techniques for fine-tuning, which say what views each class gains and what loss is minimised."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from twostage._runtime.arrays import Ints
-from twostage.errors import TwostageError
+from twostage.errors import ArgumentError
 from twostage.heads.losses import Loss, cross_entropy, logit_adjusted
+from twostage.sampling.techniques import Family, Technique
 
-VIEW_NAMES = ("as it is", "90°", "180°", "270°", "vertical flip")
-"""The study's views, numbered as `data.images.views` numbers them."""
+_MOST_VIEWS = 5
 _STUDY = {  # added views, weight without them, weight with them
     "MEL": (0, 0.3, 0.3),
     "NV": (0, 0.1, 0.1),
@@ -23,76 +24,77 @@ _STUDY = {  # added views, weight without them, weight with them
 }
 
 
-def _study_rows(classes: Sequence[str]) -> list[tuple[int, float, float]]:
-    """Return the study's row for each class, if these are its classes."""
-    names = [name.upper() for name in classes]
-    return [_STUDY[name] for name in names] if set(names) == _STUDY.keys() else []
+def _to_the_mean_count(counts: Ints) -> Ints:
+    """Return how many views of each image bring its class nearest to the mean count."""
+    return np.clip(np.ceil(counts.mean() / counts - 0.5), 1, _MOST_VIEWS).astype(np.int64)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """One way to fine-tune."""
-
-    name: str
-    strength: str
-    weakness: str
-    multiplied: bool = False
-    """Whether rare classes gain fixed views."""
-    focal: bool = False
-    varied: bool = False
-    """Whether every image is turned, cropped and recoloured at random, under a prior-adjusted loss."""
-
-    def copies(self, classes: Sequence[str], counts: Ints) -> Ints:
-        """Return how many views of each image of a class are trained on: the study's, or as fit in the mean count."""
-        if not self.multiplied:
-            return np.ones(len(classes), np.int64)
-        if study := _study_rows(classes):
-            return np.array([1 + row[0] for row in study])
-        return np.clip(np.ceil(counts.mean() / counts - 0.5), 1, len(VIEW_NAMES)).astype(np.int64)
-
-    def loss(self, classes: Sequence[str], counts: Ints, gamma: float) -> Loss:
-        """Return the loss for the counts after augmentation. Focal weights are the study's, or √(rarest / count)."""
-        if self.varied:
-            return logit_adjusted(counts)
-        if not self.focal:
-            return cross_entropy(counts)
-        weights = [row[1 + self.multiplied] for row in _study_rows(classes)] or np.sqrt(counts.min() / counts).round(3)
-        return cross_entropy(counts)._replace(weights=np.array(weights), gamma=gamma)
+def _focal(weights: Sequence[float] | None, counts: Ints, *, gamma: float = 2.0) -> Loss:
+    """Return the focal loss with the given class weights, or else with √(rarest count / count)."""
+    by_class = np.array(weights) if weights else np.sqrt(counts.min() / counts).round(3)
+    return cross_entropy(counts)._replace(weights=by_class, gamma=gamma)
 
 
 RUNS = (
-    Run(name="original", strength="The data as it is, with cross-entropy.", weakness="Favours common classes."),
-    Run(
+    Technique(
+        name="original",
+        family=Family.RUN,
+        strength="The data as it is, with cross-entropy.",
+        weakness="Favours common classes.",
+    ),
+    Technique(
         name="augmented",
-        multiplied=True,
+        family=Family.RUN,
+        view_counts=_to_the_mean_count,
         strength="Rare classes gain turned and flipped views.",
         weakness="Only rare classes are ever turned, and most imbalance stays.",
     ),
-    Run(
+    Technique(
         name="focal",
-        focal=True,
+        family=Family.RUN,
+        loss=partial(_focal, None),
         strength="Class weights, and less weight on images that are already right.",
         weakness="Rare images are still few enough to memorise.",
     ),
-    Run(
+    Technique(
         name="augmented-focal",
-        multiplied=True,
-        focal=True,
+        family=Family.RUN,
+        view_counts=_to_the_mean_count,
+        loss=partial(_focal, None),
         strength="Both of the study's remedies.",
         weakness="The same few views come back in every epoch.",
     ),
-    Run(
+    Technique(
         name="balanced",
-        varied=True,
+        family=Family.RUN,
+        random_views=True,
+        loss=logit_adjusted,
         strength="New turns, crops and colours in every epoch, a prior-adjusted loss, and the mean of eight views.",
         weakness="Prediction takes eight passes, and plain accuracy is given up for recall.",
     ),
 )
 
 
-def runs_named(names: str) -> list[Run]:
-    """Return the runs for `all` or for comma-separated names."""
-    wanted = {name.strip().lower() for name in names.split(",")}
-    if unknown := wanted - {"all", *(run.name for run in RUNS)}:
-        raise TwostageError(f'there is no run "{min(unknown)}". Choose from {", ".join(r.name for r in RUNS)} or all.')
-    return [run for run in RUNS if wanted & {"all", run.name}]
+def runs_named(names: Sequence[str], gamma: float) -> list[Technique]:
+    """Return the named runs, or all of them for `all`, with the focal loss's exponent set."""
+    wanted = {name.strip().lower() for item in names for name in item.split(",")}
+    if (unknown := wanted - {"all", *(run.name for run in RUNS)}) or not wanted:
+        choices = ", ".join(run.name for run in RUNS)
+        raise ArgumentError(f'there is no run "{min(unknown, default="")}". Choose from {choices} or all.', "run")
+    if not 0 <= gamma <= 10:
+        raise ArgumentError(f"--gamma must be from 0 to 10, not {gamma}.")
+    runs = [run for run in RUNS if wanted & {"all", run.name}]
+    return [replace(run, loss=partial(_focal, None, gamma=gamma)) if "gamma" in run.options else run for run in runs]
+
+
+def for_classes(run: Technique, classes: Sequence[str]) -> Technique:
+    """Return the run with the study's own views and weights, if the classes are those of ISIC 2019."""
+    if {name.upper() for name in classes} != _STUDY.keys():
+        return run
+    added, plain_weights, weights_with_views = zip(*(_STUDY[name.upper()] for name in classes), strict=True)
+    if run.view_counts:
+        run = replace(run, view_counts=lambda counts: 1 + np.array(added))
+    if "gamma" in run.options:
+        weights = weights_with_views if run.view_counts else plain_weights
+        run = replace(run, loss=partial(_focal, weights, gamma=run.options["gamma"]))
+    return run

@@ -8,27 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from twostage._runtime.arrays import Ints
+from twostage._runtime.arrays import Array, Ints
+from twostage._runtime.checkpoints import Checkpoints, digest_of
+from twostage._runtime.files import locked
 from twostage._runtime.machine import cores
 from twostage._runtime.messages import log
+from twostage.backbones.backbone import Backbone
 from twostage.backbones.runtime import gpu, load_keras
 from twostage.data.records import Dataset, announce
-from twostage.errors import TwostageError
+from twostage.data.views import VIEWS
+from twostage.embedding.images import file_hashes
 from twostage.evaluation.calibration import fit_calibration
 from twostage.evaluation.cards import model_card
 from twostage.evaluation.classes import positive_of
 from twostage.evaluation.cohorts import Cohort, trainable
-from twostage.evaluation.comparison import Entry, compare, protocol_record
-from twostage.evaluation.predictions import Predictions
-from twostage.evaluation.splits import SplitPlan, SplitProtocol, assign, plan, shares_of
-from twostage.finetuning.loop import Examples, RunPlan, train_run
+from twostage.evaluation.comparison import Evaluated, compare, protocol_record
+from twostage.evaluation.splits import SplitPlan, SplitProtocol, assign, column_of, plan, shares_of
+from twostage.finetuning.loop import LabelledViews, RunPlan, train_run
 from twostage.finetuning.pixels import PixelFile, decode_once
-from twostage.finetuning.runs import VIEW_NAMES, Run
-from twostage.finetuning.schedules import Schedule
+from twostage.finetuning.recipes import describe
+from twostage.finetuning.resuming import open_checkpoints
+from twostage.finetuning.runs import for_classes
 from twostage.finetuning.trainer import Trainer
-from twostage.formats.embedder import Embedder
 from twostage.formats.model import Calibration, History, Model, head_scores, write_model
+from twostage.formats.predictions import Predictions
 from twostage.formats.results import Results
+from twostage.formats.schema import Entry, ResultsRecord
+from twostage.heads.losses import cross_entropy
+from twostage.heads.recipes import Recipe
+from twostage.sampling.techniques import Technique
+from twostage.version import VERSION
 
 _SPLIT = "80/20"
 
@@ -40,32 +49,33 @@ class _SharedInputs:
     plan: SplitPlan
     protocol: SplitProtocol
     pixels: PixelFile
-    embedder: Embedder
-    schedule: Schedule
+    backbone: Backbone
+    recipe: Recipe
     positive: int | None
-    folder: Path
+    checkpoints: Checkpoints
     source: str
 
-    def examples(self, rows: Ints, copies: Ints | None = None) -> Examples:
+    def examples(self, rows: Ints, copies: Ints | None = None) -> LabelledViews:
         """Return the images at `rows`, each in as many views as its class has copies."""
         labels = self.plan.cohort.dataset.labels[rows]
         repeats = np.ones_like(labels) if copies is None else copies[labels]
         views = np.arange(repeats.sum()) - np.repeat(repeats.cumsum() - repeats, repeats)
-        return Examples(np.repeat(rows, repeats), views, np.repeat(labels, repeats))
+        return LabelledViews(np.repeat(rows, repeats), views, np.repeat(labels, repeats))
 
-    def train(self, run: Run, name: str, training: Examples, validation: Examples) -> tuple[Trainer, History]:
-        loss = run.loss(self.plan.cohort.dataset.classes, np.bincount(training.labels), self.schedule.gamma)
-        run_plan = RunPlan(
-            name, self.embedder, self.pixels, training, validation, loss, run.varied, self.schedule, self.protocol.seed
-        )
-        return train_run(run_plan, self.folder / f".checkpoint-{name}.npz")
+    def train(
+        self, run: Technique, name: str, training: LabelledViews, validation: LabelledViews
+    ) -> tuple[Trainer, History]:
+        loss = (run.loss or cross_entropy)(np.bincount(training.labels))
+        examples = self.pixels, training, validation
+        run_plan = RunPlan(name, self.backbone, *examples, loss, run.random_views, self.recipe, self.protocol.seed)
+        return train_run(run_plan, self.checkpoints)
 
 
-def _model(setting: _SharedInputs, run: Run, trainer: Trainer) -> Model:
-    cohort, tuned = setting.plan.cohort, trainer.tuned()
+def _model(shared: _SharedInputs, run: Technique, trainer: Trainer) -> Model:
+    cohort, tuned = shared.plan.cohort, trainer.tuned()
     digest = hashlib.sha256(b"".join(values.tobytes() for values in tuned.values())).hexdigest()
-    seen = cohort.fingerprints.take(setting.plan.folds[0].training)
-    embedder = replace(setting.embedder, weights=digest, views=8 if run.varied else 1, seen=seen, tuned=tuned)
+    seen = cohort.fingerprints.take(shared.plan.folds[0].training)
+    embedder = replace(shared.backbone.embedder(8 if run.random_views else 1), weights=digest, seen=seen, tuned=tuned)
     count = len(cohort.dataset.classes)
     return Model(
         embedder=embedder,
@@ -78,119 +88,132 @@ def _model(setting: _SharedInputs, run: Run, trainer: Trainer) -> Model:
     )
 
 
-def _leaky(setting: _SharedInputs, run: Run, copies: Ints) -> Predictions:
+def _leaky(shared: _SharedInputs, run: Technique, copies: Ints) -> Predictions:
     """Multiply the rare classes, split the views with no regard for their images, train anew and score."""
-    everything = setting.examples(np.arange(len(setting.plan.cohort.rows)), copies)
-    shares, random = shares_of(setting.protocol.split or _SPLIT), np.random.default_rng(setting.protocol.seed)
+    everything = shared.examples(np.arange(len(shared.plan.cohort.rows)), copies)
+    shares, random = shares_of(shared.protocol.split or _SPLIT), np.random.default_rng(shared.protocol.seed)
     parts = assign(everything.labels, np.arange(len(everything.labels)), shares, random)
     held = everything[parts == parts.max()]
-    trainer, _ = setting.train(run, f"{run.name}-leaky", everything[parts == 0], held)
-    features = trainer.features(setting.pixels, held.rows, *((8,) if run.varied else (1, held.views)))
+    trainer, _ = shared.train(run, f"{run.name}-leaky", everything[parts == 0], held)
+    features = trainer.features(shared.pixels, held.rows, *((8,) if run.random_views else (1, held.views)))
     return Predictions.ungrouped(held.labels, head_scores((trainer.head,), features.mean(axis=1)))
 
 
-def _entry(setting: _SharedInputs, run: Run, leaky: bool) -> Entry:
+def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
     """Train a run, score it and save its model."""
-    cohort, fold, schedule = setting.plan.cohort, setting.plan.folds[0], setting.schedule
+    cohort, fold, recipe = shared.plan.cohort, shared.plan.folds[0], shared.recipe
     classes = cohort.dataset.classes
     counts = np.bincount(cohort.dataset.labels[fold.training])
-    copies = run.copies(classes, counts)
-    weights = run.loss(classes, counts * copies, schedule.gamma).weights
-    by_class = {"counts_before": counts, "counts_after": counts * copies, "weights": weights}
-    record: dict[str, Any] = {key: dict(zip(classes, values.tolist(), strict=True)) for key, values in by_class.items()}
-    record["added_views"] = {name: list(VIEW_NAMES[1:n]) for name, n in zip(classes, copies, strict=True)}
-    record |= {"name": run.name, "family": "run", "strength": run.strength, "weakness": run.weakness}
+    run = for_classes(run, classes)
+    copies = run.view_counts(counts) if run.view_counts else np.ones(len(classes), np.int64)
+    weights = (run.loss or cross_entropy)(counts * copies).weights
+
+    def by_class(values: Array) -> dict[str, Any]:
+        return dict(zip(classes, values.tolist(), strict=True))
+
+    record: Entry = {
+        **run.entry(),
+        "spec": run.name,
+        "head": "softmax",
+        "recipe": asdict(recipe),
+        "counts_before": by_class(counts),
+        "counts_after": by_class(counts * copies),
+        "weights": by_class(weights),
+        "added_views": {name: [view.name for view in VIEWS[1:n]] for name, n in by_class(copies).items()},
+    }
     listed = (f"{name} {counts[i]:,}×{copies[i]} (weight {weights[i]:g})" for i, name in enumerate(classes))
     log.info(f"{run.name}: images × views: {', '.join(listed)}.")
-    path = setting.folder / f"{run.name}.model"
+    path = shared.checkpoints.folder / f"{run.name}.model"
     try:
-        trainer, history = setting.train(
-            run, run.name, setting.examples(fold.training, copies), setting.examples(fold.scored["validation"])
+        trainer, history = shared.train(
+            run, run.name, shared.examples(fold.training, copies), shared.examples(fold.scored["validation"])
         )
     except FloatingPointError as error:
-        return Entry(record | {"status": "failed", "note": str(error), "seconds": 0.0, "history": None})
-    model = _model(setting, run, trainer)
-    # Training recall is for the gap alone, which is not worth eight views of every training image.
+        return Evaluated(record | {"status": "failed", "note": str(error), "seconds": 0.0, "history": None})
+    model = _model(shared, run, trainer)
+    # Training recall serves only to show overfitting, so one view of each training image is enough.
     views = {part: 1 if part == "training" else model.embedder.views for part in fold.scored}
     outputs = {
-        part: model.outputs(trainer.features(setting.pixels, rows, views[part])) for part, rows in fold.scored.items()
+        part: model.outputs(trainer.features(shared.pixels, rows, views[part])) for part, rows in fold.scored.items()
     }
-    parts = {part: Predictions.of(cohort, rows, outputs[part].decision) for part, rows in fold.scored.items()}
+    parts = {part: cohort.predictions(rows, outputs[part].decision) for part, rows in fold.scored.items()}
     card = model_card(
-        setting.plan,
+        shared.plan,
         parts["validation"],
         technique=f"fine-tuned {run.name}",
-        recipe=schedule,
-        seed=setting.protocol.seed,
-        positive=setting.positive,
+        recipe=recipe,
+        seed=shared.protocol.seed,
+        positive=shared.positive,
         rule="the largest score",
-        training_data={"source": setting.source, "counts": record["counts_before"]},
+        training_data={"source": shared.source, "training_digest": shared.checkpoints.key, "counts": by_class(counts)},
     )
     calibration = fit_calibration(outputs["validation"].mean, parts["validation"].labels)
-    write_model(replace(model, calibration=calibration, card=card), path)
+    with locked(path):
+        write_model(replace(model, calibration=calibration, card=card), path)
     record |= {"status": "ok", "note": "", "seconds": sum(history["seconds"]), "history": history, "model": path.name}
     if leaky:
         try:
-            parts["leaky"] = _leaky(setting, run, copies)
+            parts["leaky"] = _leaky(shared, run, copies)
         except FloatingPointError as error:
             record["note"] = f"no leaky score: {error}"
-    return Entry(record, parts)
+    return Evaluated(record, parts)
 
 
 def _single_fit(planned: SplitPlan) -> SplitPlan:
-    """Return one fit. Train and test folders alone plan folds and a refit, and the first fold serves for both."""
+    """Reduce a plan to one fit. Where it has folds and a refit for the test rows, the first fold scores both."""
     first, last = planned.folds[0], planned.folds[-1]
     if first is not last:
-        planned = planned._replace(description="a grouped 80/20 split of the train folder, and the test folder")
+        planned = planned._replace(
+            description=f"the first fold of {planned.description}".replace(" by a refit", " by the same fit")
+        )
     scored = {**last.scored, **first.scored, "training": first.training}
     return planned._replace(folds=[first._replace(scored=scored)])
 
 
 def compare_runs(
     dataset: Dataset,
-    embedder: Embedder,
-    runs: Sequence[Run],
-    schedule: Schedule,
+    backbone: Backbone,
+    runs: Sequence[Technique],
+    recipe: Recipe,
     protocol: SplitProtocol,
     folder: Path,
     *,
+    gamma: float,
     leaky: bool,
     source: str,
+    overwrite: bool,
 ) -> Results:
-    """Split the images, then train and score each run on that one split."""
-    if embedder.seen:
-        raise TwostageError("--backbone names a model that is fine-tuned already. Start from resnet50 or mobilenetv2.")
-    dataset, fingerprints, pixels = decode_once(dataset, folder)
-    cohort = trainable(Cohort.of(dataset, fingerprints), source, {}, ())
-    protocol = protocol.following(cohort.dataset)
+    """Split the images, then train and score each run on that one split. Hold the folder's lock first."""
+    protocol = protocol.following(dataset)
     if protocol.column is None:
         protocol = replace(protocol, split=protocol.split or _SPLIT)
-    planned = _single_fit(plan(cohort, protocol))
+    card, backend, hashes = gpu(), load_keras().backend.backend(), file_hashes(dataset.paths)
+    recipe = replace(recipe, batch_size=recipe.batch_size or (128 if card else 32))
+    given_split = column_of(dataset, protocol.column, "--split-column") if protocol.column else None
+    rows = hashes, dataset.labels, dataset.classes, dataset.patients, dataset.lesions, dataset.links, given_split
+    digest = digest_of(VERSION, backbone, recipe, gamma, protocol, bool(card), *rows)
+    checkpoints = open_checkpoints(folder, digest, [run.name for run in runs], overwrite=overwrite)
+
+    dataset, fingerprints, pixels = decode_once(dataset, hashes, backbone.preprocessing.size, folder)
+    planned = _single_fit(plan(trainable(Cohort.of(dataset, fingerprints), source, {}, ()), protocol))
     cohort = planned.cohort
     announce(cohort.dataset.left_out)
-    card, backend = gpu(), load_keras().backend.backend()
     device = f"{card[0]} in mixed precision" if card else f"{cores()} CPU cores in float32"
     log.info(f"Training on {device}, under {backend}.")
-    schedule = replace(
-        schedule, batch_size=min(schedule.batch_size or (128 if card else 32), len(planned.folds[0].training))
-    )
+    recipe = replace(recipe, batch_size=min(recipe.batch_size, len(planned.folds[0].training)))
     positive = positive_of(cohort.dataset.classes, cohort.dataset.counts, None)
-    setting = _SharedInputs(
-        planned,
-        protocol,
-        replace(pixels, places=pixels.places[cohort.rows]),
-        embedder,
-        schedule,
-        positive,
-        folder,
-        source,
-    )
-    record = protocol_record(planned, protocol, "balanced_accuracy") | {
-        "recipe": asdict(schedule),
-        "training": schedule.sentence(embedder.backbone),
-        "device": f"{device}, under {backend}",
-        "leaky_split": (protocol.split or _SPLIT) if leaky else None,
+    pixels = replace(pixels, places=pixels.places[cohort.rows])
+    shared = _SharedInputs(planned, protocol, pixels, backbone, recipe, positive, checkpoints, source)
+    record = protocol_record(planned, protocol, "balanced_accuracy")
+    record["recipe"], record["training"] = asdict(recipe) | {"gamma": gamma}, describe(recipe, backbone.name)
+    record["device"] = f"{device}, under {backend}"
+    record["leaky_split"] = (protocol.split or _SPLIT) if leaky else None
+    header: ResultsRecord = {
+        "stage": "finetune",
+        "source": source,
+        "training_digest": digest,
+        "embedder": backbone.embedder(1).attribute(),
+        "protocol": record,
     }
-    header = {"stage": "finetune", "source": source, "embedder": embedder.attribute(), "protocol": record}
-    entries = [_entry(setting, run, leaky) for run in runs]
+    entries = [_entry(shared, run, leaky) for run in runs]
     return compare(entries, cohort, None, header=header, positive=positive, baselines=["original"])

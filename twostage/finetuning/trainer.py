@@ -1,4 +1,4 @@
-"""A backbone under a softmax layer, compiled for training, with all of its state at hand."""
+"""A backbone under a softmax layer, compiled for training, whose state can be saved and restored."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Images, Ints
+from twostage.backbones.backbone import Backbone
 from twostage.backbones.compiled import Compiled
 from twostage.backbones.layers import keras
 from twostage.backbones.networks import build_network, named_variables
-from twostage.backbones.presets import SIZE
 from twostage.backbones.runtime import gpu
-from twostage.data.images import views
+from twostage.data.views import VIEWS, views
 from twostage.finetuning.augmentation import Augment
 from twostage.finetuning.normalisation import fuse_normalisation
 from twostage.finetuning.pixels import PixelFile
-from twostage.finetuning.schedules import Schedule
-from twostage.formats.embedder import Embedder
 from twostage.formats.model import Layer
 from twostage.heads.losses import Loss
+from twostage.heads.recipes import Recipe
 
 _WARM_UP = 0.1
 _FIRST_WITH_BFLOAT16 = 8
@@ -47,34 +46,35 @@ def policy() -> str:
 class Trainer:
     """One network being fine-tuned."""
 
-    def __init__(self, embedder: Embedder, loss: Loss, schedule: Schedule, steps: int, seed: int) -> None:
-        self.backbone = build_network(embedder, policy(), "float32")
+    def __init__(self, backbone: Backbone, loss: Loss, recipe: Recipe, steps: int, seed: int) -> None:
+        self.backbone = build_network(backbone, policy(), "float32")
         # XLA's convolutions are slower than TensorFlow's own on a CPU.
         xla = bool(gpu()) or keras.backend.backend() == "jax"
         if not xla and policy() == "float32":
             fuse_normalisation(self.backbone)
-        inputs = [keras.Input((SIZE, SIZE, 3), dtype="uint8"), keras.Input((5,)), keras.Input((4, 3))]
+        inputs = [keras.Input(backbone.input_shape, dtype="uint8"), keras.Input((5,)), keras.Input((4, 3))]
         start = keras.initializers.GlorotUniform(seed)
         self._head = keras.layers.Dense(len(loss.weights), kernel_initializer=start, dtype="float32")
         features = self.backbone(Augment(dtype="float32")(*inputs))
-        self.network = keras.Model(inputs, self._head(keras.layers.Dropout(schedule.dropout, seed=seed)(features)))
+        self.network = keras.Model(inputs, self._head(keras.layers.Dropout(recipe.dropout, seed=seed)(features)))
         # Keras's own weight decay is decoupled, and the study's is a penalty.
-        for variable in self.network.trainable_variables if schedule.l2 else ():
-            variable.regularizer = keras.regularizers.L2(schedule.l2) if variable.name == "kernel" else None
-        rate: Any = schedule.lr
-        if schedule.cosine:
+        for variable in self.network.trainable_variables if recipe.l2 else ():
+            variable.regularizer = keras.regularizers.L2(recipe.l2) if variable.name == "kernel" else None
+        peak, decay = recipe.optimiser(steps, backbone.width)
+        rate: Any = peak
+        if recipe.cosine:
             warm = int(steps * _WARM_UP) + 1
             rate = keras.optimizers.schedules.CosineDecay(
-                schedule.lr / warm, max(steps - warm, 1) + 1, 0.0, "rate", schedule.lr, warm
+                peak / warm, max(steps - warm, 1) + 1, 0.0, "rate", peak, warm
             )
-        self.optimizer = keras.optimizers.Adam(rate, weight_decay=schedule.weight_decay or None)
+        self.optimizer = keras.optimizers.Adam(rate, weight_decay=decay or None)
         self.optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
         scaled = keras.optimizers.LossScaleOptimizer(self.optimizer) if policy() == "mixed_float16" else self.optimizer
         metrics = [keras.metrics.SparseCategoricalAccuracy("accuracy")]
         self.network.compile(scaled, keras_loss(loss), metrics=metrics, jit_compile=xla, auto_scale_loss=False)
         scaled.build(self.network.trainable_variables)
         self._variables = [*self.network.weights, *self.network.layers[-2].variables, *scaled.variables]
-        self._batch = schedule.batch_size
+        self._batch = recipe.batch_size
         self._embed = Compiled(self.backbone, self._batch, xla=xla)
 
     def features(self, pixels: PixelFile, rows: Ints, count: int = 1, which: Ints | None = None) -> Floats:
@@ -83,7 +83,7 @@ class Trainer:
         for start in range(0, len(rows), size):
             images: Images = pixels.read(rows[start : start + size])
             if which is not None:
-                images = [views(image, view + 1)[-1] for image, view in zip(images, which[start:], strict=False)]
+                images = [VIEWS[view].of(image) for image, view in zip(images, which[start:], strict=False)]
             elif count > 1:
                 images = [view for image in images for view in views(image, count)]
             found.append(self._embed(images))

@@ -1,26 +1,60 @@
 """The feature cache: its record and its HDF5 layout."""
 
 import hashlib
+import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from twostage._runtime.arrays import Array, Floats, Ints, Strings, strings
+from twostage._runtime.arrays import Array, Floats, Ints, Pixels, Strings, strings
 from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut
 from twostage.errors import TwostageError
 from twostage.formats import hdf5
-from twostage.formats.embedder import Embedder, fingerprint_arrays, read_fingerprints
+from twostage.formats.embedder import Embedder
+from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
 
 FOLDER = Path("cache")
 _QUICK_TO_CHECK = 50_000_000
 
 
+class Embedded(NamedTuple):
+    """The result of embedding one image file."""
+
+    hash: str
+    thumbnail: Pixels
+    features: Floats
+    """(views, width)."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Cache:
-    """The features of a set of images, with all that is known of them. It stands for its path in any call."""
+    """The features of a set of images, as `embed` and `import_features` return them. It can be passed as a path.
+
+    Attributes
+    ----------
+    path : Path
+        The HDF5 file.
+    features : ndarray of shape (images, width)
+        The mean over views.
+    view_features : ndarray of shape (images, views, width)
+    dataset : Dataset
+        Each row's `ids`, `labels` (positions in `classes`, or -1) and `metadata`.
+    groups : ndarray of int
+        Rows with the same number must stay on one side of a split.
+    embedder : Embedder
+        How the features were made.
+
+    Examples
+    --------
+    >>> folder = "cache/demo-images"
+    >>> cache = twostage.embed(f"{folder}/images", labels=f"{folder}/labels.csv", output="cache/demo.h5")
+    >>> cache.features.shape, cache.dataset.classes
+    ((960, 1280), ('even', 'ragged', 'veiled'))
+    """
 
     path: Path
     embedder: Embedder
@@ -34,7 +68,9 @@ class Cache:
     stamps: Strings
     """Each file's size and times when it was read. A file with the same stamp is not read again."""
     digest: str = ""
-    """Names the stored content, wherever the images lie. Blank until the cache has been read back."""
+    """A hash of the rows, whatever their paths. It is blank until the cache has been read back."""
+    absent: tuple[Embedded, ...] = ()
+    """Images that were embedded once and are missing now. They are no rows, and are kept in case they return."""
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -51,6 +87,15 @@ class Cache:
         """(N, width), the mean over views."""
         return mean_over_views(self.view_features)
 
+    def require_source_of(self, output: Path, folder: Path, name: str, record: Mapping[str, Any]) -> None:
+        """Refuse a report or model in `folder` unless it came from this cache, as it is now or as it once was.
+
+        `record` holds `cache_digest` and, from release 0.2, `cache_location`. `name` is its cache as it was typed.
+        """
+        location = folder / record["cache_location"] if "cache_location" in record else Path(name)
+        if record.get("cache_digest") != self.digest and location.resolve() != self.path.resolve():
+            raise TwostageError(f"{output} was made from {os.path.normpath(location)}, and not from {self.path}.")
+
 
 def mean_over_views(view_features: Floats) -> Floats:
     """Return (N, width) features, without a copy where there is one view."""
@@ -58,7 +103,7 @@ def mean_over_views(view_features: Floats) -> Floats:
 
 
 def table_arrays(dataset: Dataset) -> dict[str, Array]:
-    """Return all that a cache stores of a dataset, under the names that it is stored by."""
+    """Return a dataset's columns under their names in the file."""
     arrays = {name: getattr(dataset, name) for name in ("ids", "paths", "labels", "patients", "lesions", "links")}
     arrays |= {"classes": strings(dataset.classes), "metadata_columns": strings(dataset.metadata)}
     arrays |= {f"metadata/{number}": values for number, values in enumerate(dataset.metadata.values())}
@@ -73,6 +118,10 @@ def write_cache(cache: Cache) -> None:
     if cache.embedder.views > 1:
         arrays["view_features"] = cache.view_features
     arrays |= table_arrays(cache.dataset) | fingerprint_arrays(cache.fingerprints) | cache.embedder.arrays()
+    if cache.absent:
+        hashes, *columns = zip(*cache.absent, strict=True)
+        stacked = strings(hashes), *map(np.stack, columns)
+        arrays |= {f"absent/{name}": values for name, values in zip(Embedded._fields, stacked, strict=True)}
     hdf5.write(cache.path, "cache", arrays, {"embedder": cache.embedder.attribute()})
 
 
@@ -80,8 +129,8 @@ def _left_out(file: hdf5.Reader) -> tuple[LeftOut, ...]:
     return tuple(map(LeftOut, *(file.array(f"left_out/{name}") for name in LeftOut._fields)))
 
 
-def read_cache(path: Path) -> Cache:
-    """Return the whole cache, checked."""
+def read_cache(path: Path, *, with_absent: bool = False) -> Cache:
+    """Return the cache, checked. Only a command that rewrites it needs the absent images."""
     with hdf5.reading(path, "cache") as file:
         embedder, fingerprints = Embedder.read(file), read_fingerprints(file)
         view_features = file.array("features")[:, None]
@@ -107,7 +156,11 @@ def read_cache(path: Path) -> Cache:
         if not np.isin(dataset.labels, np.arange(-1, len(dataset.classes))).all():
             raise ValueError("a label names no class")
         content = sorted(item for item in file.checksums.items() if item[0] not in ("paths", "stamps"))
+        absent: tuple[Embedded, ...] = ()
+        if with_absent and "absent" in file:
+            absent = tuple(map(Embedded, *(file.array(f"absent/{name}") for name in Embedded._fields)))
     return Cache(
+        absent=absent,
         path=path,
         embedder=embedder,
         dataset=dataset,
@@ -135,6 +188,7 @@ def describe_cache(path: Path, *, check: bool = True) -> dict[str, Any]:
             "classes": dict(
                 zip(classes, np.bincount(labels + 1, minlength=len(classes) + 1)[1:].tolist(), strict=True)
             ),
+            "absent": len(file.dataset("absent/hash")) if "absent" in file else 0,
             "unlabelled": int((labels < 0).sum()),
             "groups": int(np.count_nonzero(np.bincount(file.array("groups")))),
             "copies": len(labels) - int(np.count_nonzero(np.bincount(file.array("pictures")))),

@@ -1,4 +1,4 @@
-"""The record of what turned images into features, which caches and models both carry."""
+"""The record of how features were made. Caches and models both store it."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
@@ -6,19 +6,10 @@ from typing import Any, Self
 from twostage._runtime.arrays import Array, Floats
 from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
+from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
 from twostage.formats.hdf5 import Reader
 
 IMPORTED = "imported"
-
-
-def fingerprint_arrays(fingerprints: Fingerprints, prefix: str = "") -> dict[str, Array]:
-    """Return a roster's columns under the names that they are stored by."""
-    return {prefix + column.name: getattr(fingerprints, column.name) for column in fields(Fingerprints)}
-
-
-def read_fingerprints(file: Reader, prefix: str = "") -> Fingerprints:
-    """Return the roster that `roster_arrays` stored."""
-    return Fingerprints(**{column.name: file.array(prefix + column.name) for column in fields(Fingerprints)})
 
 
 @dataclass(frozen=True, kw_only=True)

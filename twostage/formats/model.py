@@ -1,4 +1,4 @@
-"""A trained model: its record, its arithmetic and its HDF5 layout."""
+"""A trained model: its record, how it scores features, and its HDF5 layout."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,9 +9,9 @@ import numpy as np
 
 from twostage._runtime.arrays import Array, Floats
 from twostage.data.records import Fingerprints
-from twostage.errors import TwostageError
 from twostage.formats import hdf5
-from twostage.formats.embedder import Embedder, fingerprint_arrays, read_fingerprints
+from twostage.formats.embedder import Embedder
+from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
 
 FOLDER = Path("models")
 TINY = 1e-12
@@ -42,7 +42,7 @@ class Calibration(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """What a model makes of its input, each (N, classes) with rows that sum to one."""
+    """A model's outputs, each (N, classes) with rows that sum to one."""
 
     mean: Any
     """The mean over heads, before the decision rule or the calibration."""
@@ -88,7 +88,25 @@ def calibrated(mean: Any, calibration: Calibration, xp: Any = np) -> Any:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Model:
-    """Everything from an embedder's features to a decision and a probability."""
+    """A trained classifier, from features to a decision and a probability. It can be passed as a path.
+
+    Attributes
+    ----------
+    path : Path
+        The model's file.
+    classes : tuple of str
+        In the order of the scores.
+    card : dict
+        How the model was made, and its held-out metrics.
+    embedder : Embedder
+        The features that it takes.
+
+    Examples
+    --------
+    >>> model = twostage.train("cache/demo.h5", technique="focal", output="models/focal.model")
+    >>> model.classes, model.card["technique"]
+    (('even', 'ragged', 'veiled'), 'focal')
+    """
 
     embedder: Embedder
     classes: tuple[str, ...]
@@ -103,6 +121,7 @@ class Model:
     """The decision rule: the predicted class has the largest score × weight."""
     calibration: Calibration
     trained_on: Fingerprints | None = None
+    """The images that the heads were trained on, so that they are never scored as new."""
     card: dict[str, Any] = field(default_factory=dict)
     """Provenance and held-out metrics."""
     path: Path | None = None
@@ -138,15 +157,6 @@ class Model:
         return Outputs(*(np.concatenate(column).astype(np.float32) for column in zip(*blocks, strict=True)))
 
 
-def require_replaceable(path: Path) -> None:
-    """Refuse to write a model over anything but a model."""
-    try:
-        if path.exists():
-            read_model(path)
-    except TwostageError as error:
-        raise TwostageError(f"{error} Choose another output with -o, or replace it with --overwrite.") from error
-
-
 def write_model(model: Model, path: Path) -> None:
     """Replace `path` with the model."""
     arrays: dict[str, Array] = {name: getattr(model, name) for name in ("centre", "scale", "decision_weights")}
@@ -166,8 +176,8 @@ def write_model(model: Model, path: Path) -> None:
     hdf5.write(path, "model", arrays | model.embedder.arrays(), attributes)
 
 
-def read_model(path: Path) -> Model:
-    """Return the model at `path`, checked."""
+def read_model(path: Path, *, with_training_images: bool = True) -> Model:
+    """Return the model at `path`, checked. Its training images are most of the file, and only scoring needs them."""
     with hdf5.reading(path, "model") as file:
 
         def head(group: str) -> Layers:
@@ -183,7 +193,7 @@ def read_model(path: Path) -> Model:
             single_views=file.attribute("single_views"),
             decision_weights=file.array("decision_weights"),
             calibration=Calibration(file.attribute("calibration_slope"), file.array("calibration_shifts")),
-            trained_on=read_fingerprints(file, "trained_on/") if "trained_on" in file else None,
+            trained_on=read_training_images(path) if with_training_images else None,
             card=file.attribute("card"),
             path=path,
         )
@@ -192,12 +202,17 @@ def read_model(path: Path) -> Model:
         return model
 
 
-def describe_model(path: Path) -> dict[str, Any]:
+def read_training_images(path: Path) -> Fingerprints | None:
+    """Return the `trained_on` of the model at `path`."""
+    with hdf5.reading(path, "model") as file:
+        return read_fingerprints(file, "trained_on/") if "trained_on" in file else None
+
+
+def describe_model(model: Model) -> dict[str, Any]:
     """Return the model card."""
-    model = read_model(path)
     return {
         "kind": "model",
-        "path": str(path),
+        "path": str(model.path),
         "format_version": hdf5.FORMAT_VERSION,
         "embedder": model.embedder.attribute(),
         "classes": list(model.classes),

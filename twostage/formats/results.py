@@ -1,41 +1,29 @@
-"""The outcome of a comparison, which both training stages write and the report reads."""
+"""The outcome of a comparison, and the files that store it. `train` and the report need nothing else."""
 
-from __future__ import annotations
-
-import html
+import csv
 import json
 import platform
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
-from twostage._runtime.arrays import Strings, strings
-from twostage._runtime.csv_text import csv_cell
-from twostage._runtime.files import StrPath, replacing, write_text
+from twostage._runtime.files import StrPath
+from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
+from twostage.formats import hdf5, summary
+from twostage.formats.cache import read_cache
+from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
+from twostage.formats.predictions import AllPredictions, Images, images_named_in, prediction_lines, read_predictions
+from twostage.formats.schema import Entry, ResultsRecord
 from twostage.version import VERSION
-
-if TYPE_CHECKING:
-    from twostage.data.records import Dataset
-    from twostage.evaluation.predictions import Predictions
 
 FORMAT_VERSION = 1
 FOLDER = Path("reports")
-PARTS = ("training", "validation", "test")
-METRIC_TITLES = {
-    "balanced_accuracy": "balanced accuracy",
-    "accuracy": "accuracy",
-    "macro_f1": "macro F1",
-    "mcc": "MCC",
-    "auc": "AUC",
-    "partial_auc": "partial AUC",
-    "average_precision": "average precision",
-    "macro_precision": "macro precision",
-    "macro_recall": "macro recall",
-    "ece": "ECE",
-}
-"""The metrics that can rank, as a sentence names them."""
+RESULTS, PREDICTIONS, IMAGES = FILES = "results.json", "predictions.csv", "images.h5"
+_IMAGES_KIND = "list of scored images"
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "imbalanced-learn", "keras")
 
 
@@ -46,37 +34,64 @@ def versions() -> dict[str, str]:
     return {"twostage": VERSION, "python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
 
 
-def aligned_lines(cells: list[list[str]]) -> list[str]:
-    """Return rows of text as lines with aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+class Scored(NamedTuple):
+    """Every held-out prediction, and by part the images that they are of."""
 
-
-def with_interval(metrics: Mapping[str, Any], name: str) -> str:
-    """Return a metric as `0.612 (0.580 to 0.641)`."""
-    if metrics[name] is None:
-        return "n/a"
-    interval = metrics["intervals"].get(name)
-    return f"{metrics[name]:.3f}" + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+    predictions: AllPredictions
+    images: dict[str, Images]
 
 
 @dataclass(eq=False, repr=False)
 class Results:
-    """Ranked techniques with their metrics. `results["smote"]` is that technique's entry in results.json."""
+    """Ranked candidates with their metrics, as `balance_all`, `finetune` and `read_results` return them.
 
-    data: dict[str, Any]
-    """The content of results.json."""
-    predictions: dict[str, dict[str, Predictions]] = field(default_factory=dict)
-    """By technique, then by part: `validation`, and `test` where there is one."""
-    datasets: dict[str, Dataset] = field(default_factory=dict)
-    """By part, the images that `Predictions.rows` point into."""
-    hashes: Strings = field(default_factory=lambda: strings(()))
-    """Of the validation part's files."""
-    folder: Path | None = None
+    `results[name]` is one candidate's entry in results.json. The results can be passed as the path of their folder.
+
+    Attributes
+    ----------
+    best : str
+        The name of the candidate with the best validation score.
+    tied : list of str
+        Those that cannot be told from it.
+    verdict : str
+    techniques : list of dict
+        The entries, best first. Those that failed or were skipped come last.
+    predictions : dict
+        By name and then by part (`validation` or `test`), the `ids`, `labels` and `scores` of the held-out rows.
+    held_out : Fingerprints or None
+        The test images, which `train` stays clear of.
+    data : dict
+        The whole of results.json.
+    folder : Path
+
+    Examples
+    --------
+    >>> results = twostage.read_results("reports/demo")
+    >>> results["smote"]["status"], results.predictions["smote"]["validation"].scores.shape
+    ('ok', (960, 3))
+    """
+
+    data: ResultsRecord
+    # These two are large, so stored results read them only when asked.
+    load_scored: Callable[[], Scored]
+    load_held_out: Callable[[], Fingerprints | None] = lambda: None
+    folder: Path = Path()
+
+    @property
+    def predictions(self) -> AllPredictions:
+        return self.load_scored().predictions
+
+    @property
+    def images(self) -> dict[str, Images]:
+        return self.load_scored().images
+
+    @property
+    def held_out(self) -> Fingerprints | None:
+        return self.load_held_out()
 
     @property
     def best(self) -> str:
-        return str(self.data["best"])
+        return self.data["best"]
 
     @property
     def tied(self) -> list[str]:
@@ -87,92 +102,97 @@ class Results:
         return " ".join(self.data["verdict"])
 
     @property
-    def techniques(self) -> list[dict[str, Any]]:
-        """The entries, best first; those that failed or were skipped come last."""
+    def techniques(self) -> list[Entry]:
         return list(self.data["techniques"])
 
-    def __getitem__(self, name: str) -> dict[str, Any]:
+    def __getitem__(self, name: str) -> Entry:
         return {entry["name"]: entry for entry in self.techniques}[name]
 
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
     def table(self) -> list[dict[str, str]]:
-        """Return the ranked summary, a row of text per technique."""
-        ranked = self.data["protocol"]["rank_by"]
-        others = [name for name in ("balanced_accuracy", "auc", "macro_f1", "accuracy") if name != ranked][:3]
-        columns = {METRIC_TITLES[name]: ("validation", name) for name in others}
-        for part, names in (("test", (ranked, others[0])), ("leaky", (ranked,))):
-            if any(entry.get(part) for entry in self.techniques):
-                columns |= {
-                    f"{part} {METRIC_TITLES[name]}".replace("anced accuracy", ". acc."): (part, name) for name in names
-                }
-        rows = []
-        for entry in self.techniques:
-            mark = "*" if entry["name"] == self.best else "=" if entry["name"] in self.tied else ""
-            row = {"rank": f"{entry['rank'] or ''}{mark}", "technique": entry["name"]}
-            validation = entry["validation"]
-            row[f"{METRIC_TITLES[ranked]} (95%)"] = with_interval(validation, ranked) if validation else entry["status"]
-            for title, (part, name) in columns.items():
-                value = (entry.get(part) or {}).get(name)
-                row[title] = "" if value is None else f"{value:.3f}"
-            rows.append(row | {"seconds": f"{entry['seconds']:.1f}" if validation else ""})
-        return rows
+        """Return the ranked summary, a row of text per candidate."""
+        return summary.ranking_rows(self.data)
 
     def __repr__(self) -> str:
-        rows = self.table()
-        lines = aligned_lines([list(rows[0]), *(list(row.values()) for row in rows)])
-        notes = [f"{entry['name']}: {entry['note']}." for entry in self.techniques if entry["note"]]
-        protocol = self.data["protocol"]
-        method = f"Scored by {protocol['description']}: {protocol['grouping']}."
-        key = "* best   = tied with the best"
-        if any(entry.get("leaky") for entry in self.techniques):
-            key += "   leaky: balanced before an ungrouped split; inflated, and never ranked"
-        blocks = [[*lines, key], notes, [method, *protocol["cautions"]], self.data["verdict"]]
-        return "\n\n".join("\n".join(block) for block in blocks if block)
+        return summary.as_text(self.data)
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: Any) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-        rows = self.table()
-        body = "".join(line("td", row.values()) for row in rows)
-        return f"<table>{line('th', rows[0])}{body}</table><p>{html.escape(self.verdict)}</p>"
-
-
-def _prediction_lines(results: Results) -> Iterator[str]:
-    classes = results.data["classes"]
-    yield ",".join(["technique,part,repeat,fold,image,label,predicted", *map(csv_cell, classes)]) + "\n"
-    images = {part: strings(map(csv_cell, dataset.ids)) for part, dataset in results.datasets.items()}
-    # Nine digits give back the very float32 that was scored.
-    layout = "%s,%d,%d,%s,%s,%s" + ",%.9g" * len(classes) + "\n"
-    for technique, parts in results.predictions.items():
-        for part, rows in parts.items():
-            names = strings(map(csv_cell, results.datasets[part].classes))
-            columns = rows.repeat, rows.fold, images[part][rows.rows], names[rows.labels], names[rows.predicted]
-            start = [f"{csv_cell(technique)},{part}"] * len(rows)
-            yield from map(layout.__mod__, zip(start, *(c.tolist() for c in (*columns, *rows.scores.T)), strict=True))
+        return summary.as_html(self.data)
 
 
 def write_results(results: Results, folder: Path) -> None:
-    """Write predictions.csv and results.json."""
-    with (
-        replacing(folder / "predictions.csv") as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        file.writelines(_prediction_lines(results))
+    """Write `FILES` into a folder of drafts."""
+    with (folder / PREDICTIONS).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.writelines(prediction_lines(results.predictions, results.images, results.data["classes"]))
+    # Without a test cache, both parts point into the same images.
+    parts = [
+        part
+        for part, own in results.images.items()
+        if part == "validation" or own.ids is not results.images["validation"].ids
+    ]
+    arrays = {f"{part}/{name}": values for part in parts for name, values in results.images[part]._asdict().items()}
+    if results.held_out:
+        arrays |= fingerprint_arrays(results.held_out, "held_out/")
+    hdf5.write(folder / IMAGES, _IMAGES_KIND, arrays, {})
     text = json.dumps({"format_version": FORMAT_VERSION, **results.data}, indent=1, allow_nan=False)
-    write_text(folder / "results.json", text + "\n")
+    (folder / RESULTS).write_text(text + "\n", encoding="utf-8", newline="")
+
+
+def _read_images(data: ResultsRecord, folder: Path) -> dict[str, Images]:
+    if (folder / IMAGES).exists():
+        with hdf5.reading(folder / IMAGES, _IMAGES_KIND) as file:
+            parts = [part for part in ("validation", "test") if part in file]
+            found = {part: Images(*(file.array(f"{part}/{name}") for name in Images._fields)) for part in parts}
+        return {"test": found["validation"]} | found
+    # Releases before 0.2 wrote no such file. The cache knows the images, if it is still where it was.
+    found = images_named_in(folder / PREDICTIONS, data["classes"])
+    with suppress(TwostageError):
+        if (source := read_cache(Path(data.get("cache", "")))).digest == data["cache_digest"]:
+            columns = source.dataset.ids, source.dataset.paths, source.fingerprints.hashes, source.groups
+            found["validation"] = Images(*columns, found["validation"].classes)
+    return found
+
+
+def _read_held_out(folder: Path) -> Fingerprints | None:
+    if not (folder / IMAGES).exists():
+        return None
+    with hdf5.reading(folder / IMAGES, _IMAGES_KIND) as file:
+        return read_fingerprints(file, "held_out/") if "held_out" in file else None
 
 
 def read_results(source: StrPath) -> Results:
-    """Return what results.json holds, given it or its folder. Predictions are not read back."""
-    path = Path(source) if Path(source).is_file() else Path(source, "results.json")
+    """Return the results in a folder, given it or its results.json."""
+    path = Path(source) if Path(source).is_file() else Path(source, RESULTS)
     try:
-        data = json.loads(path.read_bytes())
+        text = path.read_bytes()
+        data = json.loads(text)
         if data["format_version"] > FORMAT_VERSION:
             raise TwostageError(f"{path} has format {data['format_version']}, which is newer. Upgrade twostage.")
-        results = Results(data, folder=path.parent)
-        results.table()
+        summary.ranking_rows(data)
     except OSError as error:
         raise TwostageError(f"cannot read {path}: {error.strerror}. Name a folder that `balance-all` wrote.") from error
     except (ValueError, KeyError, TypeError, IndexError) as error:
         raise TwostageError(f"{path} is damaged, or is not the results of a twostage run.") from error
-    return results
+    resolved = path.resolve()
+
+    def unchanged_folder() -> Path:
+        if not resolved.exists() or resolved.read_bytes() != text:
+            raise TwostageError(f"{path} has changed since it was read. Read it again.")
+        return resolved.parent
+
+    def scored() -> Scored:
+        folder, names = unchanged_folder(), [entry["name"] for entry in data["techniques"] if entry["validation"]]
+        try:
+            images = _read_images(data, folder)
+            predictions = read_predictions(folder / PREDICTIONS, names, images)
+            if len(predictions) < len(names):
+                raise ValueError("a candidate is missing")
+            return Scored(predictions, images)
+        except (OSError, ValueError, KeyError, csv.Error) as error:
+            raise TwostageError(
+                f"{path.with_name(PREDICTIONS)} is missing, or is not that of {path}. Run the comparison again."
+            ) from error
+
+    return Results(data, cache(scored), cache(lambda: _read_held_out(unchanged_folder())), path.parent)

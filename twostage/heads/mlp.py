@@ -1,44 +1,19 @@
-"""Training one dense head on rows of features."""
+"""The `mlp` head: one hidden layer with ReLU, trained by AdamW."""
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cache
 
 import numpy as np
 
 from twostage._runtime.arrays import Floats, Ints
 from twostage.formats.model import History, Layer, Layers, fit_of, head_scores
-from twostage.heads.losses import Loss
+from twostage.heads.losses import cross_entropy
 from twostage.heads.mlp_kernels import Dropout, Inputs, State, aligned_zeros, train_epoch
-from twostage.heads.protocol import Rows
+from twostage.heads.protocol import Examples, Head
 from twostage.heads.recipes import Recipe
 
 _MASK_OFFSETS = 1 << 15
-_BLOCK = 4096
-
-
-class Scaler(NamedTuple):
-    """Features enter a head as (features − centre) / scale."""
-
-    centre: Floats
-    scale: Floats
-
-    @classmethod
-    def fit(cls, rows: Rows, recipe: Recipe) -> "Scaler":
-        """Return the rows' mean and deviation, or a scaler that changes nothing if the recipe has none."""
-        width = rows.basis.shape[1]
-        if not recipe.standardise:
-            return cls(np.zeros(width, np.float32), np.ones(width, np.float32))
-        origin = rows[:_BLOCK].dense().mean(axis=0)
-        sums = np.zeros((2, width))
-        for start in range(0, len(rows), _BLOCK):
-            block = rows[start : start + _BLOCK].dense()
-            block -= origin
-            sums += block.sum(axis=0), np.einsum("ij,ij->j", block, block)
-        mean, square = sums / len(rows)
-        deviation = np.sqrt(np.maximum(square - mean**2, 0))
-        varies = deviation > 1e-6 * np.abs(origin) + 1e-12
-        return cls((origin + mean).astype(np.float32), np.where(varies, deviation, 1).astype(np.float32))
 
 
 def initial_state(width: int, hidden: int, classes: int, random: np.random.Generator) -> State:
@@ -70,38 +45,25 @@ def _masks(rate: float, width: int, random: np.random.Generator) -> Floats:
     return ((random.random(_MASK_OFFSETS + width) >= rate) / (1 - rate)).astype(np.float32)
 
 
-def train_head(
-    rows: Rows,
-    labels: Ints,
-    *,
-    real: int,
-    scaler: Scaler,
-    loss: Loss,
-    recipe: Recipe,
-    seed: int,
-    watch: tuple[Floats, Ints] | None = None,
-) -> tuple[Layers, History]:
-    """Return a trained head and its learning curves.
-
-    `real` is the number of rows before sampling. `watch` is scored after each epoch for the curves, and steers nothing.
-    """
+def _train(examples: Examples, recipe: Recipe, seed: int) -> tuple[Layers, History]:
+    rows, labels, scaler, loss, unsampled, validation = examples
     random = np.random.default_rng(seed)
     width = rows.basis.shape[1]
     state = initial_state(width, recipe.hidden, len(loss.weights), random)
     masks = _masks(recipe.input_dropout, width, random), _masks(recipe.dropout, recipe.hidden, random)
     data = Inputs(rows.basis, *rows.parts, labels.astype(np.int64), scaler.centre, 1 / scaler.scale)
-    size = recipe.epoch_rows(real, len(rows))
+    size = recipe.epoch_rows(unsampled, len(rows))
     batch = min(recipe.batch_size, size)
     steps = math.ceil(size / batch)
     if shortfall := recipe.shortfall(steps * recipe.epochs):
-        # A short run cannot learn the class priors, and `threshold` would then divide by what is not there.
+        # A short run has no time to learn the class priors, which `threshold` divides out. So start near them.
         priors = np.log(np.bincount(labels, minlength=len(loss.weights)) * loss.weights) - loss.shifts
         state.output_bias[0, 0] = shortfall * (priors[1] - priors[0] if len(priors) == 2 else priors - priors.mean())
     rate, decay = recipe.optimiser(steps * recipe.epochs, width)
     rates = np.full(steps * recipe.epochs, rate)
     if recipe.cosine:
         rates *= (1 + np.cos(np.pi * np.arange(len(rates)) / len(rates))) / 2
-    watched = (watch[0] - scaler.centre) / scaler.scale if watch else None
+    watched = (validation[0] - scaler.centre) / scaler.scale if validation else None
     history: History = {}
     for done, order in zip(range(0, len(rates), steps), _epochs(len(rows), size, random), strict=False):
         dropout = Dropout(*masks, random.integers(_MASK_OFFSETS, size=size))
@@ -111,8 +73,50 @@ def train_head(
         if not (math.isfinite(mean_loss) and np.isfinite(state.output_kernel).all()):
             raise FloatingPointError(f"the loss turned NaN in epoch {done // steps + 1}; lower --lr")
         point = {"loss": mean_loss, "accuracy": accuracy}
-        if watch:
-            point |= fit_of(head_scores(layers_of(state), watched), watch[1])
+        if validation:
+            point |= fit_of(head_scores(layers_of(state), watched), validation[1])
         for name, value in point.items():
             history.setdefault(name, []).append(float(value))
     return layers_of(state), history
+
+
+@cache
+def _compile() -> None:
+    features, labels = np.eye(2, dtype=np.float32), np.arange(2)
+    data = Inputs(features, labels, labels, np.zeros(2, np.float32), labels, features[0], features[0])
+    random = np.random.default_rng(0)
+    dropout = Dropout(features[0], features[0], np.zeros(2, np.int64))
+    train_epoch(initial_state(2, 2, 2, random), data, labels, dropout, cross_entropy(labels), 2, np.ones(1), 0.0, 0)
+
+
+class Mlp(Head):
+    """A dense layer with ReLU, then one sigmoid unit for two classes or a softmax for more."""
+
+    name = "mlp"
+
+    def fit(self, examples: Examples, recipe: Recipe, seed: int) -> tuple[Layers, History]:
+        return _train(examples, recipe, seed)
+
+    def load(self) -> None:
+        _compile()
+
+    def describe(self, recipe: Recipe, classes: int) -> str:
+        output = "one sigmoid unit" if classes == 2 else "a softmax layer"
+        inputs = "standardised" if recipe.standardise else "raw"
+        rate = f"learning rate {recipe.lr:g}" + (" with cosine decay" if recipe.cosine else "")
+        if recipe.full_rate_steps:
+            rate += f", lower in proportion for a run of under {recipe.full_rate_steps} steps"
+            rate += " and higher for very few features"
+        details = [rate, f"batch size {recipe.batch_size}"]
+        if recipe.weight_decay:
+            details.append(f"weight decay {recipe.weight_decay:g} / (learning rate × steps)")
+        dropouts = {"input dropout": recipe.input_dropout, "dropout": recipe.dropout}
+        details += [f"{name} {share:g}" for name, share in dropouts.items() if share]
+        steps = ", with the same number of steps for every technique" if recipe.equal_steps else ""
+        if recipe.step_range:
+            steps += " (epochs were sized to give about {:,} to {:,} steps in all)".format(*recipe.step_range)
+        optimiser = "AdamW" if recipe.weight_decay else "Adam"
+        return (
+            f"The classifier took {inputs} features through {recipe.hidden} ReLU units to {output}. It was trained "
+            f"with {optimiser} ({'; '.join(details)}) for {recipe.epochs} epochs{steps}."
+        )

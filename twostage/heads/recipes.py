@@ -1,10 +1,11 @@
-"""The settings with which a head is trained."""
+"""The settings of gradient descent, for a head or for a whole backbone."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
-from twostage.errors import TwostageError
+from twostage.errors import ArgumentError
 
 MOST_HIDDEN = 8192
 _FEWEST_STEPS = 150
@@ -13,28 +14,54 @@ _NARROW = 384
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How to train the head."""
+    """How to train. A setting that is zero or false is not in use."""
 
     name: str
-    standardise: bool
-    lr: float
-    batch_size: int
     epochs: int
-    hidden: int = 128
+    lr: float
+    batch_size: int = 0
+    """If zero, fine-tuning picks one that suits the machine."""
+    standardise: bool = False
+    hidden: int = 0
     input_dropout: float = 0.0
     dropout: float = 0.0
     weight_decay: float = 0.0
-    """AdamW's decay × learning rate × steps, so that the weights forget over the same share of any run."""
-    full_rate_steps: int = 0
-    """A run of fewer steps, so on few rows, lowers its learning rate in proportion."""
+    """AdamW's decay × learning rate × steps, so that weights shrink by the same amount over a run of any length."""
+    decay_per_step: bool = False
+    """If set, `weight_decay` is AdamW's decay itself."""
+    l2: float = 0.0
+    """A penalty on the squared weights, added to the loss."""
     cosine: bool = False
+    full_rate_steps: int = 0
+    """A run of fewer steps than this lowers its learning rate in proportion."""
     equal_steps: bool = False
     """Whether an epoch is as long as the rows before sampling, so that every technique takes the same steps."""
     step_range: tuple[int, ...] = ()
     """The fewest and the most steps in all, unless the user sets the epochs."""
+    fitted_head: bool = False
+    """Whether fine-tuning starts from a logistic regression on the frozen features."""
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        """Return the recipe that results.json holds."""
+        settings: dict[str, Any] = {**record, "step_range": tuple(record["step_range"])}
+        return cls(**settings)
+
+    def changed(self, **given: float | None) -> Self:
+        """Return the recipe with those of the user's settings that are not None."""
+        changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        for key, value in changes.items():
+            most = MOST_HIDDEN if key == "hidden" else 100_000
+            if not 0 < value <= most:
+                raise ArgumentError(f"--{key.replace('_', '-')} must be above 0 and at most {most:,}, not {value}.")
+        if "epochs" in changes:
+            changes["step_range"] = ()
+        if "lr" in changes:
+            changes["full_rate_steps"] = 0
+        return replace(self, **changes)
 
     def shortfall(self, steps: int) -> float:
-        """Return the share by which a run is too short for the full learning rate."""
+        """Return the fraction of `full_rate_steps` that a run of so many steps lacks."""
         return max(0.0, 1 - max(steps, _FEWEST_STEPS) / self.full_rate_steps) if self.full_rate_steps else 0.0
 
     def optimiser(self, steps: int, width: int) -> tuple[float, float]:
@@ -42,12 +69,12 @@ class Recipe:
         steps = max(steps, _FEWEST_STEPS)
         rate = self.lr
         if self.full_rate_steps:
-            # Few inputs need larger weights for the same logits, and would otherwise be left unlearnt.
+            # Narrow features need larger weights to give the same logits, so they get a higher rate.
             rate *= (1 - self.shortfall(steps)) * max(1.0, _NARROW / width) ** 0.5
-        return rate, self.weight_decay / rate / steps
+        return rate, self.weight_decay if self.decay_per_step else self.weight_decay / rate / steps
 
-    def as_for(self, rows: int) -> "Recipe":
-        """Return the recipe that takes, on any rows, the steps that this one takes on so many."""
+    def with_steps_of(self, rows: int) -> Self:
+        """Return the recipe with its number of steps fixed at what it would take on so many rows."""
         steps = self.epoch_rows(rows, rows) // self.batch_size * self.epochs
         return replace(self, step_range=(steps, steps)) if self.equal_steps else self
 
@@ -69,6 +96,7 @@ RECIPES = {
         lr=3e-3,
         batch_size=128,
         epochs=15,
+        hidden=128,
         input_dropout=0.1,
         dropout=0.3,
         weight_decay=5.0,
@@ -77,32 +105,13 @@ RECIPES = {
         equal_steps=True,
         step_range=(_FEWEST_STEPS, 3000),
     ),
-    "paper": Recipe(name="paper", standardise=False, lr=1e-3, batch_size=32, epochs=40),
+    "paper": Recipe(name="paper", hidden=128, lr=1e-3, batch_size=32, epochs=40),
 }
+"""The recipes for a head."""
 
 
-def recipe_named(name: str, **given: float | None) -> Recipe:
+def recipe_named(name: str, table: Mapping[str, Recipe] = RECIPES, **given: float | None) -> Recipe:
     """Return a recipe with the user's changes."""
-    if name not in RECIPES:
-        raise TwostageError(f'there is no recipe "{name}". Choose {" or ".join(RECIPES)}.')
-    return changed(RECIPES[name], **given)
-
-
-def changed(recipe: Recipe, **given: float | None) -> Recipe:
-    """Return the recipe with those settings that are not None."""
-    changes = positive_settings(given)
-    if "epochs" in changes:
-        changes["step_range"] = ()
-    if "lr" in changes:
-        changes["full_rate_steps"] = 0
-    return replace(recipe, **changes)
-
-
-def positive_settings(given: dict[str, float | None]) -> dict[str, Any]:
-    """Return the settings that the user gave, checked."""
-    changes = {key: value for key, value in given.items() if value is not None}
-    for key, value in changes.items():
-        most = MOST_HIDDEN if key == "hidden" else 100_000
-        if not 0 < value <= most:
-            raise TwostageError(f"--{key.replace('_', '-')} must be above 0 and at most {most:,}, not {value}.")
-    return changes
+    if name not in table:
+        raise ArgumentError(f'--recipe cannot be "{name}". Choose {" or ".join(table)}.')
+    return table[name].changed(**given)

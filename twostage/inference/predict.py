@@ -9,11 +9,13 @@ import numpy as np
 
 from twostage._runtime.arrays import Floats, Strings, strings
 from twostage._runtime.csv_text import csv_cell
-from twostage._runtime.files import write_text
+from twostage._runtime.files import StrPath, write_text
 from twostage._runtime.messages import log
 from twostage.data.records import Dataset, EarlierSearch, Fingerprints
-from twostage.errors import TwostageError
-from twostage.formats.model import Model
+from twostage.errors import TwostageError, blaming
+from twostage.formats import hdf5
+from twostage.formats.cache import read_cache
+from twostage.formats.model import Model, read_training_images
 
 FORMATS = ("table", "isic")
 _ISIC_2019 = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK")
@@ -22,18 +24,38 @@ _ISIC_2018 = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predicted:
-    """A model's output for each image and, where labels were given, its metrics."""
+    """A model's output for each image, as `predict` returns it.
+
+    Attributes
+    ----------
+    ids, predicted : ndarray of str
+        Each image's id, and the class that the decision rule gives it.
+    classes : tuple of str
+    probabilities : ndarray of shape (images, classes)
+        Calibrated.
+    decision : ndarray of shape (images, classes)
+        The largest is the predicted class, which may be a less probable but rarer one.
+    metrics : dict or None
+        Of the labelled images that are new to the model.
+    seen : int
+        How many labelled images it was trained on, or on their pictures, lesions or patients.
+    metrics_with_seen : dict or None
+        Of all labelled images, where some were seen. These are too high.
+
+    Examples
+    --------
+    >>> model = twostage.train("cache/demo.h5", technique="focal", output="models/focal.model")
+    >>> predicted = twostage.predict(model, "cache/demo.h5")
+    >>> predicted.probabilities.shape, predicted.seen
+    ((960, 3), 960)
+    """
 
     ids: Strings
     classes: tuple[str, ...]
     probabilities: Floats
-    """Calibrated."""
     decision: Floats
-    """The largest is the predicted class, which may be a less probable but rarer one."""
     metrics: dict[str, Any] | None = None
-    """Of the labelled images that the model was not trained on."""
     seen: int = 0
-    """How many labelled images it was trained on, or on their lesions or patients."""
     metrics_with_seen: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
@@ -60,17 +82,16 @@ class Predicted:
         return "\n".join(lines) + "\n"
 
     def write(self, path: Path, layout: str = "table") -> None:
+        """Write `csv(layout)` to a file."""
         write_text(path, self.csv(layout))
 
 
-def require_replaceable(path: Path) -> None:
+def require_predictions(path: Path) -> None:
     """Refuse to write predictions over anything but earlier predictions. A truth table has their ISIC header too."""
-    if not path.is_file():
-        return
     with path.open("rb") as file:
         header, row = file.readline(100_000), file.readline(100_000)
     if header and not (header.startswith(b"image,") and re.search(rb",\d\.\d{6,}(e-\d+)?\n$", row)):
-        raise TwostageError(f"{path} holds something other than predictions. Choose another -o, or add --overwrite.")
+        raise TwostageError(f"{path} holds something other than predictions.")
 
 
 def _scored(
@@ -79,7 +100,6 @@ def _scored(
     from twostage.evaluation.classes import aligned, merged
     from twostage.evaluation.cohorts import Cohort
     from twostage.evaluation.intervals import score
-    from twostage.evaluation.predictions import Predictions
 
     positive = model.classes.index(model.card["positive"]) if model.card.get("positive") else None
     dataset = aligned(merged(dataset, model.card.get("merge", {})), model.classes, positive)
@@ -90,9 +110,9 @@ def _scored(
         log.warning(f"The model lacks these classes, so their images are not scored: {listed}.")
     labelled = np.flatnonzero(dataset.labels >= 0)
     cohort = Cohort.of(dataset, fingerprints, earlier)
-    rows = Predictions.of(cohort, labelled, predicted.decision[labelled]).known
+    rows = cohort.predictions(labelled, predicted.decision[labelled]).known
     seen = np.zeros(len(dataset), bool)
-    for trained in filter(None, (model.trained_on, model.embedder.seen)):
+    for trained in filter(None, (read_training_images(Path(model)), model.embedder.seen)):
         seen |= cohort.shared_with(trained) != ""
     fresh = rows[~seen[rows.rows]]
     return replace(
@@ -103,7 +123,7 @@ def _scored(
     )
 
 
-def apply(
+def _apply(
     model: Model,
     dataset: Dataset,
     fingerprints: Fingerprints,
@@ -123,3 +143,30 @@ def apply(
             raise
         log.warning(f"Not scored: {error}")
         return predicted
+
+
+def predict(
+    model: Model,
+    sources: list[Path],
+    engine: str,
+    *,
+    labels: StrPath | None,
+    id_column: str | None,
+    label_column: str | None,
+) -> Predicted:
+    """Return a saved model's output for one cache, or for image files and folders."""
+    from twostage.backbones.presets import backbone_of
+    from twostage.data.dataset import load_dataset, relabel
+    from twostage.embedding.images import embed_dataset
+
+    if len(sources) == 1 and hdf5.looks_like(sources[0]):
+        with blaming("inputs"):
+            cache = read_cache(sources[0])
+            model.embedder.require_same(cache.embedder, model.path, cache.path)
+        dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column)
+        fingerprints = Fingerprints.of(dataset, cache.fingerprints.hashes, cache.fingerprints.thumbnails)
+        return _apply(model, dataset, fingerprints, cache.view_features, cache.searched, labels_given=bool(labels))
+    backbone_of(model.embedder, model.path)
+    dataset = load_dataset(sources, labels=labels, parameter="inputs", id_column=id_column, label_column=label_column)
+    dataset, fingerprints, features, _ = embed_dataset(dataset, model.embedder, engine)
+    return _apply(model, dataset, fingerprints, features, None, labels_given=bool(labels))

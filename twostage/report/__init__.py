@@ -1,5 +1,5 @@
-"""Results in; HTML, tables and figures out."""
+"""Stored results in; HTML, tables and figures out."""
 
-from twostage.report.writing import write_report
+from twostage.report.writing import redraw_report, require_own_folder, write_report
 
-__all__ = ["write_report"]
+__all__ = ["redraw_report", "require_own_folder", "write_report"]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from twostage._runtime.arrays import Floats, Ints, Mask
+from twostage.evaluation.reliability import confidence_bins
 
 _STEPS = 80
-_BINS = 10
 
 
 class Curve(NamedTuple):
@@ -46,8 +46,7 @@ def curve(scores: Floats, positive: Mask) -> Curve | None:
 
 def reliability(scores: Floats, labels: Ints) -> Reliability:
     """Return the bins over which the expected calibration error is summed."""
-    confidence = scores.max(axis=1).astype(np.float64)
-    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    confidence, bins = confidence_bins(scores)
     counts = np.bincount(bins)
     used = counts > 0
     summed, right = (np.bincount(bins, values)[used] for values in (confidence, scores.argmax(axis=1) == labels))

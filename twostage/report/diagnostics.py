@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from twostage.formats.results import Results
+from twostage.formats.schema import Entry, Part, metrics_of
 from twostage.report.curves import curve, reliability
 from twostage.report.scatter import change_map
 from twostage.report.svg import FAINT, GREY, GUIDE, INK, SERIES, Axis, Plot, shortened
-from twostage.report.terms import Entry, capital, drawn_classes, held_out_parts
+from twostage.report.terms import capital, drawn_classes, held_out_parts
 
 _SHADES = ("#f1f6fb", "#deebf7", "#c6dbef", "#a9cfe5", "#85bcdc", "#62a8d2", "#2f74b5", "#1c62a8", "#0d4f96", "#083776")
 _MOST_NUMBERED = 12
@@ -19,7 +20,9 @@ def _unit(title: str) -> Axis:
 
 
 def _counts(entry: Entry, classes: Sequence[str]) -> str:
-    before, after = ([entry[key][name] for name in classes] for key in ("counts_before", "counts_after"))
+    before, after = (
+        [counts[name] for name in classes] for counts in (entry["counts_before"], entry["counts_after"] or {})
+    )
     x = Axis.over([0, *before, *after], "Training rows", whole=True)._replace(low=0)
     height = max(210, 13 * len(classes))
     plot = Plot("Class counts", x, Axis.rows(classes, grid=False), height=height, right=44)
@@ -48,7 +51,7 @@ def _learning(history: dict[str, list[float]], name: str) -> str:
     return plot.svg()
 
 
-def _confusion(matrix: list[list[int]], classes: Sequence[str], part: str) -> str:
+def _confusion(matrix: list[list[int]], classes: Sequence[str], part: Part) -> str:
     counts, size = np.array(matrix), len(classes)
     y = Axis.rows([shortened(name, 14) for name in classes], "True class", grid=False)
     x = y._replace(low=y.high, high=y.low, title="Predicted class (shaded by share of row)")
@@ -80,7 +83,7 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
         positive, name = rows.labels == label, shortened(classes[label])
         if (points := curve(rows.scores[:, label], positive)) is None:
             continue
-        auc = entry["validation"]["per_class"][classes[label]]["auc"]
+        auc = metrics_of(entry, "validation")["per_class"][classes[label]]["auc"]
         roc.line(np.append(0, points.false_rate), np.append(0, points.recall), style)
         roc.key(name if auc is None else f"{name}, AUC {auc:.2f}", style, line=True, mark=False)
         # Precision holds back to the recall before it, as in average precision: straight lines would flatter.
@@ -106,5 +109,5 @@ def entry_figures(results: Results, entry: Entry) -> dict[str, str]:
     if entry["history"]:
         figures |= {name: _learning(entry["history"], name) for name in ("accuracy", "loss")}
     for part in held_out_parts(results):
-        figures[f"confusion-{part}"] = _confusion(entry[part]["confusion"], classes, part)
+        figures[f"confusion-{part}"] = _confusion(metrics_of(entry, part)["confusion"], classes, part)
     return figures | _score_figures(results, entry)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from twostage._runtime.csv_text import csv_cell
 from twostage.formats.results import Results
+from twostage.formats.schema import Entry, metrics_of
 from twostage.report import tables
 from twostage.report.escaping import latex, markdown, visible
 from twostage.report.tables import Cell, Table
-from twostage.report.terms import TITLES, Entry, held_out_parts, is_finetuned, scored, standing
+from twostage.report.terms import TITLES, held_out_parts, is_finetuned, scored, standing
 
 LATEX_NEEDS = "% Needs \\usepackage{booktabs,graphicx}.\n"
 
@@ -66,8 +67,8 @@ def as_latex(table: Table) -> str:
 def _estimates(results: Results, entry: Entry) -> Iterator[tuple[str, float | None]]:
     """Yield every metric and each class's recall, each followed by the ends of its interval."""
     for part in held_out_parts(results):
-        metrics = entry.get(part) or {}
-        sources = [(name, metrics, name) for name in TITLES if name in results[results.best][part]]
+        metrics = metrics_of(entry, part)
+        sources = [(name, metrics, name) for name in TITLES if name in metrics_of(results[results.best], part)]
         for name in results.data["classes"]:
             sources.append((f"recall[{name}]", metrics.get("per_class", {}).get(name, {}), "sensitivity"))
         for title, source, key in sources:

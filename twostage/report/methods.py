@@ -10,7 +10,8 @@ from twostage.report.terms import TITLES, capital, held_out_parts, is_finetuned,
 
 
 def settings(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key} = {value}" for key, value in values.items())
+    """Return `key = value` for each setting, the same whether or not it has been through JSON."""
+    return ", ".join(f"{key} = {list(value) if isinstance(value, tuple) else value}" for key, value in values.items())
 
 
 def features(results: Results) -> str:
@@ -41,22 +42,12 @@ def _data(results: Results) -> Iterator[str]:
         yield f"Some were left out ({'; '.join(f'{reason}: {count:,}' for reason, count in reasons.items())})."
 
 
-def _head(recipe: Mapping[str, Any], classes: int) -> Iterator[str]:
-    output = "one sigmoid unit" if classes == 2 else "a softmax layer"
-    inputs = "standardised" if recipe["standardise"] else "raw"
-    yield f"The classifier took {inputs} features through {recipe['hidden']} ReLU units to {output}."
-    details = [f"learning rate {recipe['lr']:g}" + " with cosine decay" * recipe["cosine"]]
-    if recipe["full_rate_steps"]:
-        details[0] += f", lower in proportion for a run of under {recipe['full_rate_steps']} steps"
-        details[0] += " and higher for very few features"
-    details.append(f"batch size {recipe['batch_size']}")
-    details += [f"weight decay {recipe['weight_decay']:g} / (learning rate × steps)"] * bool(recipe["weight_decay"])
-    details += [f"{key.replace('_', ' ')} {recipe[key]:g}" for key in ("input_dropout", "dropout") if recipe[key]]
-    optimiser = "AdamW" if recipe["weight_decay"] else "Adam"
-    steps = ", with the same number of steps for every technique" * recipe["equal_steps"]
-    if recipe["step_range"]:
-        steps += " (epochs were sized to give about {:,} to {:,} steps in all)".format(*recipe["step_range"])
-    yield f"It was trained with {optimiser} ({'; '.join(details)}) for {recipe['epochs']} epochs{steps}."
+def _mlp_training(results: Results) -> str:
+    """Return the sentences that releases before 0.2 did not store. Their only head was `mlp`."""
+    from twostage.heads.mlp import Mlp
+    from twostage.heads.recipes import Recipe
+
+    return Mlp().describe(Recipe.from_record(results.data["protocol"]["recipe"]), len(results.data["classes"]))
 
 
 def _training(results: Results) -> Iterator[str]:
@@ -67,7 +58,7 @@ def _training(results: Results) -> Iterator[str]:
     else:
         imported = source.startswith("imported")
         yield f"Images were represented by {source if imported else f'the pooled features of a frozen {source}'}."
-        yield from _head(protocol["recipe"], len(results.data["classes"]))
+        yield protocol.get("training") or _mlp_training(results)
     names = [e["name"] + (f" ({settings(e['options'])})" if e.get("options") else "") for e in scored(results)]
     verb = f"compared {len(names)} {noun(results)}s" if len(names) > 1 else f"evaluated one {noun(results)}"
     yield f"We {verb}: {listed(sorted(names))}."

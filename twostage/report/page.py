@@ -9,7 +9,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from twostage.formats.results import Results, with_interval
+from twostage.formats.results import Results
+from twostage.formats.summary import with_interval
 from twostage.report import methods, rankings, tables, terms
 from twostage.report.diagnostics import entry_figures
 from twostage.report.escaping import slug, visible, xml

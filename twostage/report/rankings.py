@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twostage.formats.results import Results
+from twostage.formats.schema import Part, metrics_of
 from twostage.report.escaping import slug
 from twostage.report.svg import GREY, GUIDE, INK, SERIES, Axis, Plot, Style
 from twostage.report.terms import TITLES, capital, held_out_parts, ranked_by, scored, standing
@@ -57,10 +58,13 @@ def ranking_figures(results: Results) -> dict[str, str]:
     """Return, by name, the ranked metric on each part and its paired differences from each baseline."""
     entries, metric = scored(results), ranked_by(results)
     names, axis = [entry["name"] for entry in entries], f"{capital(TITLES[metric])}, 95% interval"
-    marked = [_estimate(i, e["validation"], metric, *_STANDINGS[standing(results, e)]) for i, e in enumerate(entries)]
+    marked = [
+        _estimate(i, metrics_of(e, "validation"), metric, *_STANDINGS[standing(results, e)])
+        for i, e in enumerate(entries)
+    ]
     figures = {"ranking": _forest("Ranking on validation images", names, axis, marked)}
     if "test" in held_out_parts(results):
-        tested = [_estimate(i, entry["test"], metric, "", _PLAIN) for i, entry in enumerate(entries)]
+        tested = [_estimate(i, metrics_of(entry, "test"), metric, "", _PLAIN) for i, entry in enumerate(entries)]
         figures["ranking-test"] = _forest("Test images, in the same order", names, axis, tested)
     for baseline, winners in results.data["beats"].items() if len(entries) > 1 else ():
         gaps = []
@@ -79,13 +83,20 @@ def ranking_figures(results: Results) -> dict[str, str]:
 def leaky_figures(results: Results) -> dict[str, str]:
     """Return the honest score beside the leaky one, where that was asked for."""
     entries = [entry for entry in scored(results) if entry.get("leaky")]
-    looks = {"validation": ("honest (printed)", _SURE), "leaky": ("leaky", Style(SERIES[1].colour, "up", fill="#fff"))}
+    looks: dict[Part, tuple[str, Style]] = {
+        "validation": ("honest (printed)", _SURE),
+        "leaky": ("leaky", Style(SERIES[1].colour, "up", fill="#fff")),
+    }
     return {
         f"leaky-{slug(metric)}": _forest(
             f"Honest and leaky {TITLES[metric]}",
             [entry["name"] for entry in entries],
             capital(TITLES[metric]),
-            [_estimate(i, e[part], metric, *look) for part, look in looks.items() for i, e in enumerate(entries)],
+            [
+                _estimate(i, metrics_of(e, part), metric, *look)
+                for part, look in looks.items()
+                for i, e in enumerate(entries)
+            ],
         )
         for metric in dict.fromkeys([ranked_by(results), "accuracy"])
         if entries

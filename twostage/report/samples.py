@@ -27,7 +27,7 @@ class GalleryItem(NamedTuple):
 
 
 def _picture(path: str, digest: str) -> str:
-    """Return the image only if it is the very file that was scored: a cache may name any path."""
+    """Return the image if its hash is that of the scored file. A path alone could lead to any file."""
     try:
         if not Path(path).is_file() or file_hash(path) != digest:
             return ""
@@ -40,13 +40,13 @@ def _picture(path: str, digest: str) -> str:
 
 def galleries(results: Results) -> tuple[list[GalleryItem], list[GalleryItem]]:
     """Return the best entry's predictions for random validation images, and its most confident mistakes."""
-    rows, dataset = results.predictions[results.best]["validation"].known, results.datasets["validation"]
+    rows, images = results.predictions[results.best]["validation"].known, results.images["validation"]
     rows = rows[rows.repeat == rows.repeat.min()]
     predicted, top = rows.predicted, rows.scores.max(axis=1)
 
     def sample(at: int) -> GalleryItem:
-        path, classes = dataset.paths[rows.rows[at]], dataset.classes
-        picture = _picture(path, results.hashes[rows.rows[at]]) if path else ""
+        path, classes = images.paths[rows.rows[at]], images.classes
+        picture = _picture(path, images.hashes[rows.rows[at]]) if path else ""
         names = classes[rows.labels[at]], classes[predicted[at]]
         return GalleryItem(rows.ids[at], *names, float(top[at]), picture, bool(path) and not picture)
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from twostage._runtime.arrays import Floats
 from twostage.formats.results import Results
+from twostage.formats.schema import Entry
 from twostage.report.svg import FAINT, INK, SERIES, Axis, Plot, Style, shortened
-from twostage.report.terms import Entry, drawn_classes
+from twostage.report.terms import drawn_classes
 
 _OTHERS = Style("#8792a0")
 

@@ -1,12 +1,11 @@
 """The report's tables, as cells that any format can show."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from twostage.formats.results import Results
-from twostage.report.terms import TITLES, Entry, capital, headline_metrics, noun, ranked_by, scored, standing
-
-Metrics = dict[str, Any]
+from twostage.formats.schema import Entry, Metrics, Part, metrics_of
+from twostage.report.terms import TITLES, capital, headline_metrics, noun, ranked_by, scored, standing
 
 
 class Cell(NamedTuple):
@@ -61,22 +60,22 @@ def _titles(metrics: Sequence[str]) -> list[str]:
     return [capital(TITLES[name]) for name in metrics]
 
 
-def summary(results: Results, part: str) -> Table:
+def summary(results: Results, part: Part) -> Table:
     metrics = headline_metrics(results)
     rows = [
-        [_name(results, entry), _number(entry["rank"], "d"), *(_metric(entry.get(part) or {}, m) for m in metrics)]
+        [_name(results, entry), _number(entry["rank"], "d"), *(_metric(metrics_of(entry, part), m) for m in metrics)]
         for entry in results.techniques
     ]
     caption = f"Scores on {part} images, with 95% intervals. Ranks are by validation {TITLES[ranked_by(results)]}."
     return Table(caption, [capital(noun(results)), "Rank", *_titles(metrics)], rows)
 
 
-def coloured(results: Results, part: str) -> Table:
+def coloured(results: Results, part: Part) -> Table:
     """Return the first study's table: accuracy, then precision, recall and F1 as macro, per class and micro."""
     classes, names = results.data["classes"], ("precision", "recall", "f1")
     rows = []
     for entry in scored(results):
-        metrics = entry[part]
+        metrics = metrics_of(entry, part)
         values = [metrics["accuracy"], *(metrics[f"macro_{name}"] for name in names)]
         values += [metrics["per_class"][label][name] for label in classes for name in names]
         values += [metrics[f"micro_{name}"] for name in names]
@@ -92,7 +91,7 @@ def families(results: Results) -> Table | None:
         best.setdefault(entry["family"], entry)
     metrics = headline_metrics(results)
     rows = [
-        [Cell(family), _name(results, entry), *(_metric(entry["validation"], name) for name in metrics)]
+        [Cell(family), _name(results, entry), *(_metric(metrics_of(entry, "validation"), name) for name in metrics)]
         for family, entry in best.items()
     ]
     head = ["Family", "Its best", *_titles(metrics)]
@@ -105,7 +104,7 @@ def traits(results: Results) -> Table:
         [
             _name(results, entry),
             _number(entry["seconds"] if entry["validation"] else None, ",.1f"),
-            *(Cell(entry.get(key) or "", kind="prose") for key in keys),
+            *(Cell(str(entry.get(key) or ""), kind="prose") for key in keys),
         ]
         for entry in results.techniques
     ]
@@ -120,19 +119,20 @@ def counts(results: Results) -> Table:
         return [name, *(_number(count, ",") for count in (*(found[c] for c in classes), sum(found.values())))]
 
     rows = [row(Cell("before balancing"), results[results.best]["counts_before"])]
-    rows += [row(_name(results, entry), entry["counts_after"]) for entry in scored(results)]
+    rows += [row(_name(results, entry), entry["counts_after"] or {}) for entry in scored(results)]
     caption = "Training rows of each class" + ", as means over the folds" * (results.data["protocol"]["folds"] > 1)
     return Table(f"{caption}.", [capital(noun(results)), *classes, "All"], rows)
 
 
 def per_class(results: Results, entry: Entry) -> Table:
-    """Return each class's counts and recall in training and validation, then what only the stage has."""
+    """Return each class's counts and scores, and for fine-tuning its added views and loss weight."""
     rows = []
     for name in results.data["classes"]:
-        seen = (entry.get("training") or {}).get("per_class", {}).get(name, {}).get("recall")
-        held = entry["validation"]["per_class"][name]
+        seen = metrics_of(entry, "training").get("per_class", {}).get(name, {}).get("recall")
+        held = metrics_of(entry, "validation")["per_class"][name]
         cells = {"Class": Cell(name)}
-        cells |= {f"Rows {when}": _number(entry[f"counts_{when}"][name], ",") for when in ("before", "after")}
+        cells["Rows before"] = _number(entry["counts_before"][name], ",")
+        cells["Rows after"] = _number((entry["counts_after"] or {})[name], ",")
         if entry.get("added_views") is not None:
             cells["Added views"] = Cell(", ".join(entry["added_views"].get(name, ())) or "none", kind="words")
         if entry.get("weights") is not None:
@@ -144,7 +144,7 @@ def per_class(results: Results, entry: Entry) -> Table:
             **{capital(key): _metric(held, key) for key in ("specificity", "precision", "f1")},
         }
         if entry.get("test"):
-            cells["Test recall"] = _metric(entry["test"]["per_class"][name], "sensitivity")
+            cells["Test recall"] = _metric(metrics_of(entry, "test")["per_class"][name], "sensitivity")
         rows.append(list(cells.values()))
     caption = (
         f"Each class under {entry['name']}, with 95% intervals. The gap is training minus validation recall; "
@@ -157,7 +157,7 @@ def leaky(results: Results) -> Table | None:
     metrics = list(dict.fromkeys([ranked_by(results), "accuracy", "macro_f1"]))
     rows = []
     for entry in (entry for entry in scored(results) if entry.get("leaky")):
-        pairs = [(entry["validation"][name], entry["leaky"][name]) for name in metrics]
+        pairs = [(metrics_of(entry, "validation")[name], metrics_of(entry, "leaky")[name]) for name in metrics]
         rows.append([_name(results, entry), *(c for a, b in pairs for c in (_number(a), _number(b), _gap(b, a)))])
     head = [capital(noun(results)), *["Honest", "Leaky", "Gap"] * len(metrics)]
     spans = [("", 1), *((title, 3) for title in _titles(metrics))]
@@ -193,7 +193,7 @@ def subgroups(results: Results) -> list[tuple[Table, Table]]:
 
 def unknown_classes(results: Results) -> Table | None:
     classes = results.data["classes"]
-    calls = (results[results.best].get("test") or {}).get("unknown_classes", {})
+    calls = metrics_of(results[results.best], "test").get("unknown_classes", {})
     rows = [
         [Cell(name), _number(sum(called.values()), ","), *(_number(called[c], ",") for c in classes)]
         for name, called in calls.items()

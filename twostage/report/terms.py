@@ -1,11 +1,7 @@
 """What the report calls things, and the few facts about `Results` that all its parts ask for."""
 
-from typing import Any
-
-from twostage.formats.results import METRIC_TITLES, Results
-
-Entry = dict[str, Any]
-"""A technique or a run, as results.json holds it."""
+from twostage.formats.results import Results
+from twostage.formats.schema import METRIC_TITLES, Entry, Part
 
 TITLES = METRIC_TITLES | {"one_vs_rest_accuracy": "one-against-the-rest mean accuracy"}
 _SWEEP_METRICS = ("balanced_accuracy", "auc", "macro_f1", "mcc", "accuracy")
@@ -41,8 +37,8 @@ def scored(results: Results) -> list[Entry]:
     return [entry for entry in results.techniques if entry["validation"]]
 
 
-def held_out_parts(results: Results) -> list[str]:
-    return [part for part in ("validation", "test") if results[results.best].get(part)]
+def held_out_parts(results: Results) -> list[Part]:
+    return ["validation", "test"] if results[results.best].get("test") else ["validation"]
 
 
 def headline_metrics(results: Results) -> list[str]:

@@ -1,38 +1,116 @@
-"""The files of a report's folder."""
+"""The files of a report's folder: what they hold, whose they are, and replacing them all at once."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
-from twostage._runtime.files import write_text
-from twostage.formats.results import Results
+from twostage._runtime.files import locked, relative_location, replacing_together
+from twostage._runtime.messages import listed, log
+from twostage._runtime.outputs import require_replaceable
+from twostage.errors import TwostageError
+from twostage.formats.results import FILES, RESULTS, Results, read_results, write_results
 from twostage.report import manuscript
 from twostage.report.escaping import markdown
 from twostage.report.methods import methods_paragraph
 from twostage.report.page import Page
 
+_TEXTS = ("report.html", "table.csv", "table.md", "table.tex", "methods.md")
+_WRITTEN = ".written.json"
+"""The hash of each text and figure as it was written, by which a user's edits are noticed."""
 
-def _signature(path: Path) -> str:
+
+def require_own_folder(folder: Path, check: Callable[[Results], None], *, overwrite: bool) -> None:
+    """Refuse a folder where a report would replace other people's files, or results that `check` objects to."""
+
+    def check_folder(folder: Path) -> None:
+        if (folder / RESULTS).exists():
+            check(read_results(folder))
+        elif found := [name for name in (*_TEXTS, *FILES) if (folder / name).exists()]:
+            raise TwostageError(f"{folder} is not a twostage report, and its {listed(found)} would be replaced.")
+
+    require_replaceable(folder, check_folder, overwrite=overwrite)
+
+
+def _signature(name: str) -> str:
     """Return a figure's first line. It holds the file's name, so a user's renamed copy is not taken for ours."""
-    return f"<!-- twostage {path.name} -->\n"
+    return f"<!-- twostage {name} -->\n"
 
 
-def _write_figures(figures: Mapping[str, str], folder: Path) -> None:
-    for name, svg in figures.items():
-        path = folder / f"{name}.svg"
-        write_text(path, f"{_signature(path)}{svg}\n")
-    for path in folder.glob("*.svg"):
-        with suppress(OSError, UnicodeError):
-            if path.stem not in figures and path.read_text("utf-8").startswith(_signature(path)):
-                path.unlink()
-
-
-def write_report(results: Results, folder: Path) -> None:
-    """Write report.html, the manuscript's tables and methods paragraph, and its figures."""
+def _contents(results: Results) -> dict[str, bytes]:
+    """Return the texts and figures, by their paths within the folder."""
     page, tables = Page(results), manuscript.chosen_tables(results)
-    write_text(folder / "report.html", page.html())
-    write_text(folder / "table.csv", manuscript.as_csv(results))
-    write_text(folder / "table.md", "\n".join(map(manuscript.as_markdown, tables)))
-    write_text(folder / "table.tex", "\n".join([manuscript.LATEX_NEEDS, *map(manuscript.as_latex, tables)]))
-    write_text(folder / "methods.md", markdown(methods_paragraph(results)) + "\n")
-    _write_figures(page.main_figures(), folder / "figures")
+    texts = {
+        "report.html": page.html(),
+        "table.csv": manuscript.as_csv(results),
+        "table.md": "\n".join(map(manuscript.as_markdown, tables)),
+        "table.tex": "\n".join([manuscript.LATEX_NEEDS, *map(manuscript.as_latex, tables)]),
+        "methods.md": markdown(methods_paragraph(results)) + "\n",
+        **{f"figures/{name}.svg": f"{_signature(f'{name}.svg')}{svg}\n" for name, svg in page.main_figures().items()},
+    }
+    return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _untouched(folder: Path) -> set[str]:
+    """Return the texts and figures in a folder that twostage wrote, and that nobody has edited."""
+    written = None
+    with suppress(OSError, ValueError):
+        written = dict(json.loads((folder / _WRITTEN).read_bytes()))
+    found = set()
+    for path in (*(folder / name for name in _TEXTS), *folder.glob("figures/*.svg")):
+        name = path.relative_to(folder).as_posix()
+        with suppress(OSError):
+            content = path.read_bytes()
+            # Releases before 0.2 kept no hashes.
+            looks_ours = name in _TEXTS or content.startswith(_signature(path.name).encode())
+            if looks_ours if written is None else written.get(name) == _hash(content):
+                found.add(name)
+    return found
+
+
+def _set_aside(path: Path) -> None:
+    names = (path.with_stem(f"{path.stem}.edited{number if number > 1 else ''}") for number in count(1))
+    kept = path.rename(next(name for name in names if not name.exists()))
+    log.warning(f"{path} was not as twostage wrote it, so it is kept as {kept.name}.")
+
+
+def write_report(results: Results, folder: Path, *, overwrite: bool = False) -> None:
+    """Write the results, report.html, and the manuscript's tables, methods and figures. Hold the folder's lock first.
+
+    A file that the user has edited is kept under another name, unless `overwrite` is set.
+    """
+    contents, untouched = _contents(results), _untouched(folder)
+    hashes = {name: _hash(content) for name, content in contents.items()}
+    with replacing_together(folder / RESULTS) as drafts:
+        write_results(results, drafts)
+        (drafts / "figures").mkdir()
+        for name, content in (contents | {_WRITTEN: json.dumps(hashes).encode()}).items():
+            (drafts / name).write_bytes(content)
+        for name in sorted(contents.keys() - untouched):
+            if (folder / name).exists() and not overwrite:
+                _set_aside(folder / name)
+    for stale in untouched - contents.keys():
+        (folder / stale).unlink()
+
+
+def redraw_report(results: Results, folder: Path, *, overwrite: bool) -> Results:
+    """Write the report of stored results into their own folder or another, and return them as they are there."""
+    scored, held_out, data = results.load_scored(), results.held_out, results.data.copy()
+    if "cache_location" in data:
+        data["cache_location"] = relative_location(results.folder / data["cache_location"], folder)
+
+    def check(earlier: Results) -> None:
+        if earlier.data != data:
+            raise TwostageError(f"{folder} holds other results.")
+
+    redrawn = Results(data, lambda: scored, lambda: held_out, folder)
+    with locked(folder / RESULTS):
+        require_own_folder(folder, check, overwrite=overwrite)
+        write_report(redrawn, folder, overwrite=overwrite)
+    return redrawn

@@ -55,13 +55,13 @@ class VirtualRows:
         """The references, as the compiled kernels take them."""
         return self.left, self.right, self.step
 
-    def dense(self) -> Floats:
+    def dense(self, dtype: Any = np.float32) -> Floats:
         """Return the features themselves."""
-        features = self.basis[self.left]
+        features = self.basis[self.left].astype(dtype, copy=False)
         mixed = np.flatnonzero(~self.real)
         features[mixed] += self.step[mixed, None] * (self.basis[self.right[mixed]] - features[mixed])
         return features
 
     def digest(self) -> str:
-        """Return a name that equal references share."""
+        """Return a hash of the references, which is the same for the same rows."""
         return hashlib.sha256(b"".join(part.tobytes() for part in self.parts)).hexdigest()

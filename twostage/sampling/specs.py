@@ -71,14 +71,14 @@ def _combined(first: Technique, second: Technique) -> Technique:
     )
 
 
-def technique_from(spec: Any, name: str | None = None) -> Technique:
+def technique_from(spec: Any) -> Technique:
     """Return the technique for a SPEC, or for any object with `fit_resample`."""
     if isinstance(spec, Technique):
-        technique = spec
-    elif isinstance(spec, str):
-        technique = reduce(_combined, map(_single, spec.lower().split("+")))
-    elif hasattr(spec, "fit_resample") and not isinstance(spec, type):
-        technique = Technique(
+        return spec
+    if isinstance(spec, str):
+        return reduce(_combined, map(_single, spec.lower().split("+")))
+    if hasattr(spec, "fit_resample") and not isinstance(spec, type):
+        return Technique(
             name=type(spec).__name__,
             family=Family.CUSTOM,
             sampler=partial(samplers.apply_users_sampler, spec),
@@ -87,33 +87,28 @@ def technique_from(spec: Any, name: str | None = None) -> Technique:
             strength="Your own sampler.",
             weakness="Not known.",
         )
-    else:
-        raise TwostageError(f"{spec!r} is neither the name of a technique nor an object with fit_resample.")
-    return replace(technique, name=name or technique.name)
+    raise TwostageError(f"{spec!r} is neither the name of a technique nor an object with fit_resample.")
 
 
-def techniques_from(specs: Any) -> list[Technique]:
-    """Return the techniques for comma-separated SPECs, a list of SPECs and samplers, or a dict of them by name."""
+def techniques_from(specs: Any) -> dict[str, Technique]:
+    """Return techniques by the name to show, for comma-separated SPECs, a list of SPECs and samplers, or a dict."""
+    found: dict[str, Technique] = {}
     if isinstance(specs, Mapping):
-        found = [technique_from(spec, name) for name, spec in specs.items()]
+        found = {str(name): technique_from(spec) for name, spec in specs.items()}
     else:
-        found = []
         for item in specs if isinstance(specs, Iterable) and not isinstance(specs, str) else [specs]:
-            if not isinstance(item, str):
-                found.append(technique_from(item))
-                continue
-            for text in filter(None, (piece.strip().lower() for piece in item.split(","))):
-                known = {technique.name for technique in found}
-                found += [new for new in _SETS.get(text) or [technique_from(text)] if new.name not in known]
+            if isinstance(item, str):
+                for text in filter(None, (piece.strip().lower() for piece in item.split(","))):
+                    found |= {new.name: new for new in _SETS.get(text) or [technique_from(text)]}
+            elif found.setdefault((new := technique_from(item)).name, new) is not new:
+                raise TwostageError('two samplers have one name. Pass a dict, as in {"first": one, "second": other}.')
     if not found:
         raise TwostageError("no technique is named. `twostage techniques` lists them.")
-    if len({technique.name for technique in found}) < len(found):
-        raise TwostageError('two samplers have one name. Pass a dict, as in {"first": sampler, "second": other}.')
     return found
 
 
 def is_spec(technique: Technique) -> bool:
-    """Return whether the name alone says all that the technique does, so that a stored fit can be trusted."""
+    """Return whether the technique's name is a SPEC that rebuilds it. That of a user's own sampler is not."""
     try:
         rebuilt = technique_from(technique.name)
     except TwostageError:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from twostage._runtime.arrays import Floats, Ints
+from twostage.formats.schema import Entry
 from twostage.heads import losses
 from twostage.heads.losses import Loss
 from twostage.sampling import samplers
@@ -25,6 +26,8 @@ class Family(StrEnum):
     DECISION = "decision"
     COMBINED = "combined"
     CUSTOM = "custom"
+    RUN = "run"
+    """Of `finetune`, whose table is in finetuning/runs.py."""
 
 
 def options_of(part: Callable[..., Any] | None) -> dict[str, Any]:
@@ -48,6 +51,11 @@ class Technique:
     members: int = 1
     """Heads that vote, each on its own sample."""
     single_views: bool = False
+    """Whether the head is trained and scored on single views, in place of their mean."""
+    view_counts: Callable[[Ints], Ints] | None = None
+    """In fine-tuning, from the class counts to how many fixed views of each class's images are trained on."""
+    random_views: bool = False
+    """In fine-tuning, whether every image is turned, cropped and recoloured at random."""
     copies: int = 0
     """How many dense copies of the training features the sampler holds at once."""
     all_pairs: bool = False
@@ -61,6 +69,11 @@ class Technique:
         """What a SPEC may set, with the current values."""
         members = {"members": self.members} if self.family is Family.ENSEMBLE else {}
         return options_of(self.sampler) | options_of(self.loss) | options_of(self.decision) | members
+
+    def entry(self) -> Entry:
+        """Return what results.json says of the technique."""
+        described: Entry = {"name": self.name, "family": str(self.family), "options": self.options}
+        return {**described, "strength": self.strength, "weakness": self.weakness}
 
 
 def divide_by_priors(counts: Ints, *, tau: float = 1.0) -> Floats:
@@ -249,6 +262,6 @@ TECHNIQUES = (
 
 BY_NAME = {technique.name: technique for technique in TECHNIQUES}
 BASELINES = ("none", "threshold")
-"""What a technique has to beat to be worth its trouble."""
+"""The verdict says which techniques beat these."""
 DEFAULT = "logit-adjust"
 """What `train` uses where no sweep has chosen."""

@@ -1,7 +1,8 @@
 """Exact nearest neighbours among real and interpolated rows, in blocks of bounded size.
 
 Distances come from float32 products of real rows alone: those of interpolated rows A @ X are A (X Xᵀ) Aᵀ.
-A few candidates more than asked for are then ordered in float64, so the blocking never changes an answer.
+A few candidates more than asked for are then ordered in float64, with ties going to the earlier row. Where more rows
+tie than there are candidates, that row is searched again in float64. So the blocking never changes an answer.
 """
 
 import math
@@ -131,13 +132,52 @@ def _exact(basis: Floats, query: Parts, reference: Parts, candidates: Ints) -> F
     return distances
 
 
-def ordered(
-    query: VirtualRows, reference: VirtualRows, candidates: Ints, count: int, sign: float = 1.0
+def _ordered(query: VirtualRows, reference: VirtualRows, candidates: Ints, sign: float) -> Nearest:
+    """Return the candidates in order of their exact squared distance times `sign`, and then of position."""
+    signed = sign * _exact(query.basis, query.parts, reference.parts, candidates)
+    order = np.lexsort((candidates, signed), axis=1)
+    return Nearest(np.take_along_axis(signed, order, 1), np.take_along_axis(candidates, order, 1))
+
+
+@kernel
+def _offer(found: Nearest, rows: Ints, positions: Ints, distances: Floats) -> None:
+    for pair, row in enumerate(rows):
+        _insert(found.distances, found.positions, row, distances[pair], positions[pair])
+
+
+def _search_exactly(query: VirtualRows, reference: VirtualRows, limits: Floats, count: int, sign: float) -> Nearest:
+    """Return the best of all reference rows for each query row, given that they lie within its limit."""
+    found = Nearest(np.full((len(query), count), np.inf), np.full((len(query), count), -1))
+    points = query.dense(np.float64)
+    origin = points.mean(axis=0)
+    points -= origin
+    for start in range(0, len(reference), _TILE):
+        others = reference[start : start + _TILE].dense(np.float64) - origin
+        norms = (points**2).sum(axis=1)[:, None] + (others**2).sum(axis=1)
+        rows, columns = np.nonzero(sign * (norms - 2 * points @ others.T) <= limits[:, None] + 1e-9 * norms)
+        exact = _exact(query.basis, query[rows].parts, reference.parts, start + columns[:, None])
+        _offer(found, rows, start + columns, sign * exact[:, 0])
+    return found
+
+
+def best_of(
+    query: VirtualRows, reference: VirtualRows, found: Nearest, count: int, sign: float = 1.0, known: Ints | None = None
 ) -> tuple[Floats, Ints]:
-    """Return the distances and positions of the `count` best candidates of each query row."""
-    squared = _exact(query.basis, query.parts, reference.parts, candidates)
-    order = np.lexsort((candidates, sign * squared), axis=1)[:, :count]
-    return np.sqrt(np.take_along_axis(squared, order, 1)), np.take_along_axis(candidates, order, 1)
+    """Return the distances and positions of each query row's `count` best reference rows.
+
+    `found` holds the candidates of a float32 search, and `known` any further ones that are certain.
+    """
+    best = _ordered(query, reference, found.positions if known is None else np.hstack([known, found.positions]), sign)
+    # How far float32 is off for a row is judged by its worst candidate. A row outside the list is no better than
+    # that one in float32, so it can matter only if that one is within such an error of the last row that is kept.
+    last, worst = best.distances[:, count - 1], found.distances[:, -1]
+    exact = sign * _exact(query.basis, query.parts, reference.parts, found.positions[:, -1:].copy())[:, 0]
+    unsure = np.flatnonzero(worst - last <= 8 * np.abs(worst - exact) + 1e-5 * np.abs(last))
+    distances, positions = best.distances[:, :count].copy(), best.positions[:, :count].copy()
+    for start in range(0, len(unsure), _TILE):
+        rows = unsure[start : start + _TILE]
+        distances[rows], positions[rows] = _search_exactly(query[rows], reference, last[rows], count, sign)
+    return np.sqrt(sign * distances), positions
 
 
 def _tiles(rows: VirtualRows, positions: Ints, origin: Floats) -> Iterator[_Tile]:

@@ -11,12 +11,12 @@ import numpy as np
 from twostage._runtime.arrays import Floats, Ints
 from twostage._runtime.messages import log, progress
 from twostage._runtime.workers import Pool
-from twostage.sampling.neighbors.distances import SPARE, Nearest, mutual_search, ordered
+from twostage.sampling.neighbors.distances import SPARE, Nearest, best_of, mutual_search
 from twostage.sampling.rows import VirtualRows
 
 NEIGHBOURS = 24
 _BLOCK, _MOST_BLOCKS = 16_384, 16
-"""Each pair of blocks is a task. More would serve more cores, but each gathers its candidates from nothing."""
+"""Each pair of blocks is a task. Smaller blocks would use more cores, but each task finds its candidates anew."""
 _TIMED_ROWS = 1024
 _WITH_SCANNING = 1.15
 _ORDERED_AT_ONCE = 2048
@@ -74,7 +74,9 @@ def neighbour_graph(basis: Floats, threads: int, pool: Pool, work: Callable[...,
     rows, neighbours = VirtualRows.of(basis), np.empty((len(basis), NEIGHBOURS), np.int32)
 
     def order(some: slice) -> None:
-        neighbours[some] = ordered(rows[some], rows, found.positions[some], NEIGHBOURS)[1]
+        neighbours[some] = best_of(rows[some], rows, Nearest(found.distances[some], found.positions[some]), NEIGHBOURS)[
+            1
+        ]
 
     starts = range(0, len(basis), _ORDERED_AT_ONCE)
     list(Pool(threads).run(order, ((slice(start, start + _ORDERED_AT_ONCE),) for start in starts)))

@@ -47,10 +47,12 @@ class NeighborIndex:
         asking, among = np.flatnonzero(query.real), np.flatnonzero(reference.real)
         known = np.full((len(query), 0), -1)
         unanswered = asking
-        # A large search pays for the graph, and then any search among most rows may as well use it.
+        # A large search is worth building the graph for. Once it exists, any search among most rows uses it too.
         share = len(among) / len(self.basis)
         worth = share * len(asking) / len(self.basis) > _LARGE_SHARE or (len(self._graph) and share > 0.5)
-        if worth and sign > 0 and count < NEIGHBOURS:
+        # The graph breaks ties by position in the basis, which must agree with position in the reference.
+        in_order = (np.diff(reference.left[among]) > 0).all()
+        if worth and in_order and sign > 0 and count < NEIGHBOURS:
             known = np.full((len(query), count), -1)
             known[asking] = self._from_graph(query.left[asking], reference, among, count)
             unanswered = asking[known[asking, -1] < 0]
@@ -62,7 +64,7 @@ class NeighborIndex:
             log.info(f"Finding neighbours of {len(query):,} rows for one fit, which takes roughly {seconds:.0f} s.")
         for rows, others in searches:
             distances.search(query, rows, reference, others, found, sign)
-        return distances.ordered(query, reference, np.hstack([known, found.positions]), count, sign)
+        return distances.best_of(query, reference, found, count, sign, known)
 
     def _from_graph(self, rows: Ints, reference: VirtualRows, among: Ints, count: int) -> Ints:
         """Return the first `count` neighbours in the whole matrix that are reference rows, padded with -1."""

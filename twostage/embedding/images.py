@@ -1,0 +1,120 @@
+"""Running image files through a backbone, on this machine or on a cluster."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from twostage._runtime.arrays import Floats, Strings, strings
+from twostage._runtime.machine import cores
+from twostage._runtime.messages import log, progress
+from twostage._runtime.workers import workers
+from twostage.backbones.engines import Engine, embed_files
+from twostage.data.images import THUMBNAIL, UnreadableImage, file_hash
+from twostage.data.records import Dataset, Fingerprints, LeftOut, announce
+from twostage.errors import TwostageError
+from twostage.evaluation.classes import renumbered
+from twostage.formats.cache import Cache, Embedded
+from twostage.formats.embedder import Embedder
+
+UNREADABLE = "the file cannot be read"
+_REMOTE_BATCH = 64
+_SETTLED_NANOSECONDS = 2 * 10**9
+
+
+def file_stamp(path: str, now: int) -> str:
+    """Return a file's size, times and inode, which change whenever it does.
+
+    A file written just now gets none, since it could change again within one tick of the clock.
+    """
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time of a rerun)
+    except OSError:
+        return ""
+    settled = now - status.st_ctime_ns > _SETTLED_NANOSECONDS
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}" if settled else ""
+
+
+def file_hashes(paths: Strings, stamps: Strings | None = None, old: Cache | None = None) -> Strings:
+    """Return each file's hash, or blank where it cannot be read. Files that the old cache stamped are not read."""
+    known = (
+        dict(zip(zip(old.dataset.paths, old.stamps, strict=True), old.fingerprints.hashes, strict=True)) if old else {}
+    )
+
+    def hash_of(path: str, stamp: str) -> str:
+        with suppress(UnreadableImage):
+            return (stamp and known.get((path, stamp))) or file_hash(path)
+        return ""
+
+    return strings(map(hash_of, paths, [""] * len(paths) if stamps is None else stamps))
+
+
+def _stream(
+    paths: list[str], embedder: Embedder, engine: str, scheduler: str | None
+) -> Iterator[tuple[str, Embedded | str]]:
+    """Yield each file's features, or the reason why it cannot be read, in any order."""
+    if not paths:
+        return
+    runner = Engine(embedder, engine, len(paths), cores())
+    remote = (paths[start : start + _REMOTE_BATCH] for start in range(0, len(paths), _REMOTE_BATCH))
+    tasks = [(runner, share) for share in (remote if scheduler else runner.shares(paths))]
+    with workers(runner.threads, scheduler) as pool, progress("Embedding", len(paths), "image") as bar:
+        pool.share(runner)
+        for found in pool.run(embed_files, tasks):
+            yield from found.items()
+            bar.update(len(found))
+
+
+def readable(dataset: Dataset, causes: dict[int, str]) -> tuple[Dataset, list[int]]:
+    """Return the dataset without the rows whose files cannot be read, and the positions of those that stay."""
+    kept = [row for row in range(len(dataset)) if row not in causes]
+    if not kept:
+        raise TwostageError(f"none of the {len(dataset):,} images can be read. {dataset.paths[0]}: {causes[0]}.")
+    if not causes:
+        return dataset, kept
+    listed = tuple(LeftOut(dataset.paths[row], UNREADABLE, causes[row]) for row in sorted(causes))
+    dataset = replace(dataset.take(np.array(kept)), left_out=dataset.left_out + listed)
+    return renumbered(
+        dataset, [name if n else None for name, n in zip(dataset.classes, dataset.counts, strict=True)]
+    ), kept
+
+
+def embed_dataset(
+    dataset: Dataset,
+    embedder: Embedder,
+    engine: str,
+    scheduler: str | None = None,
+    *,
+    hashes: Strings | None = None,
+    known: Iterable[Embedded] = (),
+    keep: Callable[[Embedded], None] = lambda image: None,
+) -> tuple[Dataset, Fingerprints, Floats, list[int]]:
+    """Return the readable rows, their roster, their features and their positions. `known` images are not embedded."""
+    features = np.empty((len(dataset), embedder.views, embedder.width), np.float32)
+    thumbnails = np.empty((len(dataset), 2, *THUMBNAIL), np.uint8)
+    found, causes = np.full(len(dataset), "", object), {}
+
+    def fill(rows: list[int], image: Embedded) -> None:
+        for row in rows:
+            found[row], thumbnails[row], features[row] = image
+
+    rows_of: dict[str, list[int]] = {}
+    for row, digest in enumerate(() if hashes is None else hashes):
+        rows_of.setdefault(digest, []).append(row)
+    for image in known:
+        fill(rows_of.pop(image.hash, []), image)
+    waiting = {dataset.paths[row]: row for row in np.flatnonzero(found == "").tolist()}
+    for path, outcome in _stream(list(waiting), embedder, engine, scheduler):
+        if isinstance(outcome, str):
+            causes[waiting[path]] = outcome
+        else:
+            fill([waiting[path]], outcome)
+            keep(outcome)
+    log.info(f"Embedded {len(waiting) - len(causes):,} images; reused {len(dataset) - len(waiting):,}.")
+    dataset, kept = readable(dataset, causes)
+    if causes:
+        found, thumbnails, features = found[kept], thumbnails[kept], features[kept]
+    announce(dataset.left_out)
+    return dataset, Fingerprints.of(dataset, found, thumbnails), features, kept

@@ -1,0 +1,131 @@
+"""Scored rows, which are the only input to evaluation, and predictions.csv, which stores them."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from twostage._runtime.arrays import Array, Floats, Ints, Strings, strings
+from twostage._runtime.csv_text import csv_cell, without_formula
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One candidate's scores for one part. A label beyond the last score is a class that training lacked."""
+
+    ids: Strings
+    rows: Ints
+    """Positions among the images of the cohort."""
+    groups: Ints
+    repeat: Ints
+    fold: Ints
+    labels: Ints
+    scores: Floats
+    """(N, classes) decision scores."""
+
+    @classmethod
+    def ungrouped(cls, labels: Ints, scores: Floats) -> Self:
+        """Return scores for rows that are not images, such as interpolated ones."""
+        rows, zeros = np.arange(len(labels)), np.zeros(len(labels), np.int16)
+        return cls(np.full(len(labels), "", object), rows, rows, zeros, zeros, labels, scores)
+
+    @classmethod
+    def pooled(cls, pieces: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(piece, column.name) for piece in pieces]) for column in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, which: Array) -> Self:
+        return type(self)(*(getattr(self, column.name)[which] for column in fields(self)))
+
+    @property
+    def predicted(self) -> Ints:
+        return self.scores.argmax(axis=1)
+
+    @property
+    def known(self) -> Self:
+        """The rows whose class could have been predicted."""
+        known = self.labels < self.scores.shape[1]
+        return self if known.all() else self[known]
+
+
+class Images(NamedTuple):
+    """The images that `Predictions.rows` point into."""
+
+    ids: Strings
+    paths: Strings
+    hashes: Strings
+    groups: Ints
+    classes: Strings
+    """Those of training, and then any that only the test set has."""
+
+
+AllPredictions = dict[str, dict[str, Predictions]]
+"""By candidate, then by part: `validation`, and `test` where there is one."""
+_COLUMNS = ("technique", "part", "repeat", "fold", "image", "label", "predicted")
+
+
+def prediction_lines(predictions: AllPredictions, images: Mapping[str, Images], classes: list[str]) -> Iterator[str]:
+    """Yield the lines of predictions.csv."""
+    yield ",".join([*_COLUMNS, *map(csv_cell, classes)]) + "\n"
+    ids = {part: strings(map(csv_cell, own.ids)) for part, own in images.items()}
+    # Nine digits give back exactly the float32 that was scored.
+    layout = "%s,%d,%d,%s,%s,%s" + ",%.9g" * len(classes) + "\n"
+    for candidate, parts in predictions.items():
+        for part, rows in parts.items():
+            names = strings(map(csv_cell, images[part].classes))
+            columns = rows.repeat, rows.fold, ids[part][rows.rows], names[rows.labels], names[rows.predicted]
+            start = [f"{csv_cell(candidate)},{part}"] * len(rows)
+            yield from map(layout.__mod__, zip(start, *(c.tolist() for c in (*columns, *rows.scores.T)), strict=True))
+
+
+def _blocks(path: Path) -> Iterator[tuple[str, str, list[tuple[str, ...]]]]:
+    """Yield each candidate and part of predictions.csv, with the rest of its columns."""
+    with path.open(encoding="utf-8", newline="") as file:
+        lines = csv.reader(file)
+        next(lines, None)
+        for (candidate, part), block in groupby(lines, key=lambda line: line[:2]):
+            yield candidate, part, list(zip(*block, strict=True))[2:]
+
+
+def _positions(cells: Iterable[str], names: Iterable[str]) -> Ints:
+    """Return which of the names each cell was written for."""
+    written = (without_formula(name).encode(errors="backslashreplace").decode() for name in names)
+    position = {text: at for at, text in enumerate(written)}
+    return np.array([position[cell] for cell in cells], np.int64)
+
+
+def read_predictions(path: Path, candidates: list[str], images: Mapping[str, Images]) -> AllPredictions:
+    """Return the predictions that `prediction_lines` wrote."""
+    found: AllPredictions = {}
+    for candidate, part, (repeats, folds, ids, labels, _, *scores) in _blocks(path):
+        own = images[part]
+        rows = _positions(ids, own.ids)
+        found.setdefault(candidates[_positions([candidate], candidates)[0]], {})[part] = Predictions(
+            own.ids[rows],
+            rows,
+            own.groups[rows],
+            np.array(repeats, np.int16),
+            np.array(folds, np.int16),
+            _positions(labels, own.classes),
+            np.array(scores, np.float32).T,
+        )
+    return found
+
+
+def images_named_in(path: Path, classes: list[str]) -> dict[str, Images]:
+    """Return what predictions.csv alone says of the images: their ids, and not their files or groups."""
+    found = {}
+    for _, part, (_, _, cells, labels, *_) in _blocks(path):
+        if part in found:
+            break
+        ids = strings(dict.fromkeys(cells))
+        others = sorted(set(labels) - set(map(without_formula, classes)))
+        blank = np.full(len(ids), "", object)
+        found[part] = Images(ids, blank, blank, np.arange(len(ids)), strings([*classes, *others]))
+    return found

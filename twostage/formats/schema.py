@@ -1,0 +1,118 @@
+"""The layout of results.json. docs/formats.md explains each key."""
+
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+Part: TypeAlias = Literal["training", "validation", "test", "leaky"]
+PARTS: tuple[Part, ...] = ("training", "validation", "test")
+
+Metrics: TypeAlias = dict[str, Any]
+"""A value for each metric by its name, and `intervals`, `confusion` and `per_class`."""
+
+METRIC_TITLES = {
+    "balanced_accuracy": "balanced accuracy",
+    "accuracy": "accuracy",
+    "macro_f1": "macro F1",
+    "mcc": "MCC",
+    "auc": "AUC",
+    "partial_auc": "partial AUC",
+    "average_precision": "average precision",
+    "macro_precision": "macro precision",
+    "macro_recall": "macro recall",
+    "ece": "ECE",
+}
+"""The metrics that can rank, as a sentence names them."""
+
+
+class Difference(TypedDict):
+    difference: float
+    interval: list[float]
+
+
+class Entry(TypedDict, total=False):
+    """One candidate: what it is, how its fits went and how it scored."""
+
+    name: str
+    """For display alone. The candidate is `spec`, `head`, `recipe` and `cache`."""
+    spec: str | None
+    """None for a user's own sampler."""
+    head: str
+    recipe: dict[str, Any]
+    cache: str
+    family: str
+    options: dict[str, Any]
+    strength: str
+    weakness: str
+    status: str
+    note: str
+    seconds: float
+    rank: int | None
+    counts_before: dict[str, int]
+    counts_after: dict[str, int] | None
+    history: dict[str, list[float]] | None
+    training: Metrics | None
+    validation: Metrics | None
+    test: Metrics | None
+    leaky: Metrics | None
+    differences: dict[str, Difference]
+    subgroups: dict[str, dict[str, Metrics]]
+    map: dict[str, Any] | None
+    weights: dict[str, float]
+    added_views: dict[str, list[str]]
+    model: str
+
+
+class ProtocolRecord(TypedDict):
+    """How the rows were split, grouped and trained on."""
+
+    name: str
+    description: str
+    grouping: str
+    folds: int
+    split: str | None
+    split_column: str | None
+    repeats: int
+    seed: int
+    rank_by: str
+    images: int
+    counts: dict[str, int]
+    intervals: str
+    cautions: list[str]
+    recipe: NotRequired[dict[str, Any]]
+    training: NotRequired[str]
+    leaky_split: NotRequired[str | None]
+    merge: NotRequired[dict[str, list[str] | str]]
+    drop: NotRequired[list[str]]
+    device: NotRequired[str]
+
+
+class ResultsRecord(TypedDict, total=False):
+    """The whole file."""
+
+    format_version: int
+    stage: str
+    command: str
+    versions: dict[str, str]
+    synthetic: bool
+    cache: str
+    cache_digest: str
+    cache_location: str
+    test_cache: str
+    test_digest: str
+    source: str
+    training_digest: str
+    embedder: dict[str, Any]
+    protocol: ProtocolRecord
+    classes: list[str]
+    positive: str | None
+    best: str
+    tied: list[str]
+    beats: dict[str, list[str]]
+    verdict: list[str]
+    techniques: list[Entry]
+    left_out: list[dict[str, str]]
+    map: list[list[float]]
+
+
+def metrics_of(entry: Entry, part: Part) -> Metrics:
+    """Return an entry's metrics on one part, which are empty if it was not scored there."""
+    return entry.get(part) or {}

@@ -1,0 +1,67 @@
+"""Results as text, for a terminal or a notebook."""
+
+import html
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from twostage.formats.schema import METRIC_TITLES, Part, ResultsRecord, metrics_of
+
+
+def aligned_lines(cells: list[list[str]]) -> list[str]:
+    """Return rows of text as lines with aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+
+
+def with_interval(metrics: Mapping[str, Any], name: str) -> str:
+    """Return a metric as `0.612 (0.580 to 0.641)`."""
+    if metrics[name] is None:
+        return "n/a"
+    interval = metrics["intervals"].get(name)
+    return f"{metrics[name]:.3f}" + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+
+
+def ranking_rows(data: ResultsRecord) -> list[dict[str, str]]:
+    """Return the ranked summary, a row of text per candidate."""
+    ranked, entries = data["protocol"]["rank_by"], data["techniques"]
+    others = [name for name in ("balanced_accuracy", "auc", "macro_f1", "accuracy") if name != ranked][:3]
+    columns: dict[str, tuple[Part, str]] = {METRIC_TITLES[name]: ("validation", name) for name in others}
+    extra: dict[Part, list[str]] = {"test": [ranked, others[0]], "leaky": [ranked]}
+    for part, names in extra.items():
+        for name in names if any(metrics_of(entry, part) for entry in entries) else ():
+            columns[f"{part} {METRIC_TITLES[name]}".replace("balanced accuracy", "bal. acc.")] = part, name
+    rows = []
+    for entry in entries:
+        mark = "*" if entry["name"] == data["best"] else "=" if entry["name"] in data["tied"] else ""
+        row = {"rank": f"{entry['rank'] or ''}{mark}", "technique": entry["name"]}
+        validation = entry["validation"]
+        row[f"{METRIC_TITLES[ranked]} (95%)"] = with_interval(validation, ranked) if validation else entry["status"]
+        for title, (part, name) in columns.items():
+            value = metrics_of(entry, part).get(name)
+            row[title] = "" if value is None else f"{value:.3f}"
+        rows.append(row | {"seconds": f"{entry['seconds']:.1f}" if validation else ""})
+    return rows
+
+
+def as_text(data: ResultsRecord) -> str:
+    """Return the ranking, the notes on it and the verdict."""
+    rows, entries, protocol = ranking_rows(data), data["techniques"], data["protocol"]
+    lines = aligned_lines([list(rows[0]), *(list(row.values()) for row in rows)])
+    notes = [f"{entry['name']}: {entry['note']}." for entry in entries if entry["note"]]
+    method = f"Scored by {protocol['description']}: {protocol['grouping']}."
+    key = "* best   = tied with the best"
+    if any(entry.get("leaky") for entry in entries):
+        key += "   leaky: balanced before an ungrouped split; inflated, and never ranked"
+    blocks = [[*lines, key], notes, [method, *protocol["cautions"]], data["verdict"]]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def as_html(data: ResultsRecord) -> str:
+    """Return the ranking and the verdict."""
+
+    def line(tag: str, cells: Iterable[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    rows = ranking_rows(data)
+    body = "".join(line("td", row.values()) for row in rows)
+    return f"<table>{line('th', rows[0])}{body}</table><p>{html.escape(' '.join(data['verdict']))}</p>"
