@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 import twostage
+from twostage._runtime.messages import log_to_stderr
 from twostage.data.synthetic import draw_lesions
 
 
 @pytest.fixture(scope="session")
-def shared():
-    """The folder of real images and reference features, which is not part of the project."""
-    folder = Path(os.environ.get("TWOSTAGE_SHARED", Path(__file__).parents[2] / "shared"))
-    if not (folder / "data").is_dir():
-        pytest.skip("the real images are absent: set TWOSTAGE_SHARED to the folder that holds data/ and reference/")
+def real():
+    """The folder of real images that benchmarks/prepare.py builds. It is not part of the project."""
+    folder = Path(os.environ.get("TWOSTAGE_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip("the real images are absent: set TWOSTAGE_DATA to the folder that benchmarks/prepare.py builds")
     return folder
 
 
@@ -83,3 +84,9 @@ def command():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def notices_on_stderr():
+    """As on the command line. pytest's own handlers would otherwise take them."""
+    log_to_stderr()

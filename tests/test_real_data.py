@@ -7,8 +7,8 @@ import twostage
 
 
 @pytest.fixture(scope="module")
-def isic(shared, tmp_path_factory):
-    folder, data = tmp_path_factory.mktemp("isic"), shared / "data/isic2016"
+def isic(real, tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("isic"), real / "isic2016"
     return [
         twostage.embed(
             data / part, labels=data / f"ISBI2016_ISIC_Part3_{table}_GroundTruth.csv", output=folder / f"{part}.h5"

@@ -11,7 +11,7 @@ import pytest
 
 import twostage
 from twostage.experiment.fit_store import FitStore
-from twostage.experiment.fitting import TrainingData
+from twostage.experiment.training_data import TrainingData
 from twostage.sampling.neighbors import graph
 from twostage.sampling.neighbors.distances import Nearest
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +45,11 @@ def test_images_cache_and_both_exported_files_agree(views, options, lesions):
     np.testing.assert_allclose(from_images.probabilities, expected.probabilities[:5], atol=1e-4)
     for name in ("model.keras", "model.tflite"):
         subprocess.run([sys.executable, "-c", STANDALONE, twostage.export(model, name), *files], check=True)
+        Path("own", name).parent.mkdir(exist_ok=True)
+        Path("own", name).write_bytes(b"a network of the user's")
+        with pytest.raises(twostage.TwostageError, match="not exported by twostage"):
+            twostage.export(model, Path("own", name))
+        assert b"twostage" in Path(name).read_bytes(), "an export must be known as ours"
         for output, values in np.load("exported.npz").items():
             np.testing.assert_allclose(values, getattr(expected, output)[:5], atol=0.002)
 

@@ -1,13 +1,23 @@
+"""Every preset against the features that timm and transformers give for the same drawn pixels."""
+
+import hashlib
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import twostage
-from twostage.backbones.backbone import embedder_named
+from twostage.backbones.backbone import Pooling, Preprocessing
 from twostage.backbones.engines import Engine
 from twostage.backbones.presets import PRESETS
 from twostage.backbones.runtime import gpu
 
-REFERENCED = ["mobilenetv2", "resnet50", "dinov2-small"]
+FOLDER = Path(__file__).with_name("reference")
+REFERENCE = dict(np.load(FOLDER / "features.npz"))
+PLAIN = [name for name, preset in PRESETS.items() if preset.pooling is Pooling.LAST]
 
 
 def cosines(ours, theirs):
@@ -15,48 +25,60 @@ def cosines(ours, theirs):
 
 
 @pytest.fixture(scope="module")
-def reference(shared):
-    return np.load(shared / "reference/features.npz")
+def pixels():
+    drawn = runpy.run_path(str(FOLDER / "pixels.py"))["drawn_pixels"]()
+    assert hashlib.sha256(drawn.tobytes()).hexdigest() == REFERENCE["pixels_sha256"]
+    return drawn
 
 
-@pytest.mark.parametrize("engine", ["litert", "compiled"])
-@pytest.mark.parametrize("backbone", REFERENCED)
-def test_reference_pixels_give_the_reference_features(backbone, engine, reference):
-    ours = Engine(embedder_named(backbone, 1), engine, 22, 1).start()[0](reference["pixels"])
+@pytest.mark.parametrize(
+    ("name", "engine"), [*((name, "litert") for name in PLAIN), *((n, "compiled") for n in PRESETS)]
+)
+def test_reference_pixels_give_the_reference_features(name, engine, pixels):
+    ours = Engine(PRESETS[name].embedder(1), engine, len(pixels), 1).start()[0](pixels)
     half = engine == "compiled" and gpu()
-    assert cosines(ours, reference[backbone]).min() >= (0.999 if half else 0.9999)
-    np.testing.assert_allclose(np.linalg.norm(ours, axis=1), np.linalg.norm(reference[backbone], axis=1), rtol=0.01)
+    assert ours.shape == (len(pixels), PRESETS[name].width)
+    assert cosines(ours, REFERENCE[name]).min() >= (0.999 if half else 0.9999)
+    np.testing.assert_allclose(np.linalg.norm(ours, axis=1), np.linalg.norm(REFERENCE[name], axis=1), rtol=0.01)
 
 
-@pytest.mark.parametrize("backbone", REFERENCED)
-def test_half_precision_keeps_the_reference_features(backbone, reference):
+@pytest.mark.parametrize("name", PLAIN)
+def test_half_precision_keeps_the_reference_features(name, pixels):
     from twostage.backbones.compiled import Compiled
     from twostage.backbones.networks import build_network
 
-    ours = Compiled(build_network(embedder_named(backbone, 1), "mixed_float16"), 2)(reference["pixels"][:2])
-    assert cosines(ours, reference[backbone][:2]).min() >= 0.999
+    ours = Compiled(build_network(PRESETS[name], "mixed_float16"), 2)(pixels[:2])
+    assert cosines(ours, REFERENCE[name][:2]).min() >= 0.999
 
 
-@pytest.mark.parametrize("backbone", REFERENCED)
-def test_full_size_files_give_the_reference_features(backbone, shared, reference):
-    cache = twostage.embed(shared / "data/fullsize", backbone=backbone)
-    assert cache.dataset.ids.tolist() == reference["ids"].tolist()
-    assert cosines(cache.features, reference[backbone]).min() >= 0.99
-
-
-@pytest.mark.parametrize("name", [name for name, preset in PRESETS.items() if preset.depths])
-def test_a_deeper_preset_has_its_width_and_holds_the_plain_features(name, reference):
-    from twostage.backbones.networks import build_network
-
-    ours, plain = (
-        np.asarray(build_network(embedder_named(name, 1))(reference["pixels"][:2])),
-        reference[name.removesuffix("-layers")][:2],
-    )
-    assert ours.shape == (2, PRESETS[name].width)
-    width = plain.shape[1]
-    assert cosines(ours[:, -2 * width : -width] if "dino" in name else ours[:, -width:], plain).min() >= 0.9999
+@pytest.mark.parametrize("name", PLAIN)
+def test_full_size_files_give_the_features_of_a_full_decode(name, real):
+    files = sorted((real / "fullsize").glob("*.jpg"))
+    decoded = [np.asarray(Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC)) for path in files]
+    expected = Engine(PRESETS[name].embedder(1), "litert", len(files), 1).start()[0](decoded)
+    assert cosines(twostage.embed(files, backbone=name).features, expected).min() >= 0.99
 
 
 def test_the_compiled_engine_agrees_with_litert(lesions, embedded):
     compiled = twostage.embed(sorted(lesions[0].iterdir())[:11], engine="compiled")
     assert cosines(compiled.features, embedded.features[:11]).min() >= 0.999
+
+
+def test_a_new_row_with_its_own_size_and_scaling_works_in_every_command(lesions, embedded, monkeypatch, capsys):
+    own = Preprocessing(size=96, mean=(0.5, 0.5, 0.5), deviation=(0.5, 0.5, 0.5))
+    monkeypatch.setitem(PRESETS, "small", replace(PRESETS["mobilenetv2"], name="small", preprocessing=own))
+    cache = twostage.embed(lesions[0], labels=lesions[1], backbone="small")
+    assert (
+        "96x96, mean (0.5" in cache.embedder.preprocessing and cosines(cache.features, embedded.features).max() < 0.99
+    )
+    model, first = twostage.train(cache, epochs=1), sorted(lesions[0].iterdir())[0]
+    expected = twostage.predict(model, cache).probabilities[:1]
+    np.testing.assert_allclose(twostage.predict(model, first).probabilities, expected, atol=1e-4)
+
+    from twostage.backbones.layers import keras
+
+    exported = keras.saving.load_model(twostage.export(model, "small.keras"))
+    image = np.asarray(Image.open(first).resize((96, 96), Image.BICUBIC))[None]
+    np.testing.assert_allclose(exported(image)[0], expected, atol=0.01)
+    tuned = twostage.finetune(lesions[0], labels=lesions[1], backbone="small", run="original", epochs=1)
+    assert twostage.info(tuned.folder / "original.model")["embedder"]["preprocessing"] == str(own)

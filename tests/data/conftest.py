@@ -10,10 +10,10 @@ from twostage._runtime.messages import log
 @pytest.fixture
 def notices(caplog):
     """What the user is told on stderr."""
-    log.addHandler(caplog.handler)
+    log.logger.addHandler(caplog.handler)
     with caplog.at_level(logging.INFO, log.name):
         yield caplog
-    log.removeHandler(caplog.handler)
+    log.logger.removeHandler(caplog.handler)
 
 
 @pytest.fixture

@@ -272,8 +272,8 @@ def test_any_file_gives_a_dataset_or_our_own_error(table, content):
         assert dataset.counts.all()
 
 
-def test_the_full_isic_2019_tables_give_the_published_counts(shared):
-    truth = shared / "data/isic2019_labels/ISIC_2019_Training_GroundTruth.csv"
+def test_the_full_isic_2019_tables_give_the_published_counts(real):
+    truth = real / "isic2019_labels/ISIC_2019_Training_GroundTruth.csv"
     ids = [line.split(",")[0] for line in truth.read_text().splitlines()[1:]]
     dataset = relabel(
         rows_without_files(ids), labels=truth, metadata=truth.with_name("ISIC_2019_Training_Metadata.csv")
@@ -283,8 +283,8 @@ def test_the_full_isic_2019_tables_give_the_published_counts(shared):
     assert (dataset.lesions == "").sum() == 2084
 
 
-def test_the_archives_own_export_agrees_with_the_challenge_table(shared):
-    folder = shared / "data/isic2016"
+def test_the_archives_own_export_agrees_with_the_challenge_table(real):
+    folder = real / "isic2016"
     official = load_dataset([folder / "train"], labels=folder / "ISBI2016_ISIC_Part3_Training_GroundTruth.csv")
     assert official.counts.tolist() == [727, 173]
     with pytest.raises(TwostageError, match=r"benign_malignant.*--label-column"):

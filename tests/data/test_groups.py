@@ -18,7 +18,7 @@ def fingerprints(count, **given):
 
 
 def roster_of_files(paths):
-    return fingerprints(len(paths), thumbnails=np.stack([read_image(str(path)).thumbnail for path in paths]))
+    return fingerprints(len(paths), thumbnails=np.stack([read_image(str(path), 224).thumbnail for path in paths]))
 
 
 @pytest.fixture
@@ -135,8 +135,8 @@ def test_overlap_sees_copies_only_where_both_sides_have_thumbnails(drawn, lesion
     assert overlap(fingerprints(2), ours).tolist() == ["", ""]
 
 
-def test_the_repeats_of_isic_2016_are_found_and_nothing_else(shared):
-    paths = sorted((shared / "data/isic2016").glob("*/*.jpg"), key=lambda path: path.name)
+def test_the_repeats_of_isic_2016_are_found_and_nothing_else(real):
+    paths = sorted((real / "isic2016").glob("*/*.jpg"), key=lambda path: path.name)
     pictures = link(roster_of_files(paths))[0]
     repeats = [np.flatnonzero(pictures == picture) for picture in np.flatnonzero(np.bincount(pictures) > 1)]
     numbers = [[int(paths[row].stem[5:]) for row in rows] for rows in repeats]
@@ -144,9 +144,9 @@ def test_the_repeats_of_isic_2016_are_found_and_nothing_else(shared):
     assert numbers == [[279, 280], [519, 11295], [1184, 1484], [1385, 1685], [1442, 1742]]
 
 
-def test_cropped_copies_with_the_hair_removed_are_found(shared):
-    cropped = {path.name: path for path in (shared / "data/ham224/images").iterdir()}
-    whole = sorted(path for path in (shared / "data/ham_lesions").glob("*/*.jpg") if path.name in cropped)
+def test_cropped_copies_with_the_hair_removed_are_found(real):
+    cropped = {path.name: path for path in (real / "ham224/images").iterdir()}
+    whole = sorted(path for path in (real / "ham_lesions").glob("*/*.jpg") if path.name in cropped)
     shares = overlap(roster_of_files(whole), roster_of_files([cropped[path.name] for path in whole]))
     assert len(shares) == 1482
     assert (shares == "picture").sum() >= 1480

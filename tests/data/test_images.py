@@ -1,12 +1,14 @@
 import hashlib
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from twostage.data.images import UnreadableImage, file_hash, read_image, views
+from twostage.data.images import UnreadableImage, file_hash, read_image
+from twostage.data.views import views
 
 
 def distance(left, right):
@@ -31,7 +33,7 @@ def resized(image):
 def test_every_format_and_mode_gives_the_picture_whatever_the_extension(tmp_path, lesion, kind, mode):
     image = lesion(0).convert(mode)
     image.save(tmp_path / "a.JPG", kind)
-    picture = read_image(str(tmp_path / "a.JPG"))
+    picture = read_image(str(tmp_path / "a.JPG"), 224)
     assert picture.pixels.shape == (224, 224, 3)
     assert picture.pixels.dtype == picture.thumbnail.dtype == np.uint8
     assert distance(picture.pixels, resized(image)) < 2
@@ -53,12 +55,12 @@ def test_every_format_and_mode_gives_the_picture_whatever_the_extension(tmp_path
 def test_deep_images_keep_their_greys(tmp_path, lesion, name, dtype, white):
     grey = lesion(0).convert("L")
     Image.fromarray((np.asarray(grey) / 255 * white).astype(dtype)).save(tmp_path / name)
-    assert distance(read_image(str(tmp_path / name)).pixels, resized(grey)) < 1
+    assert distance(read_image(str(tmp_path / name), 224).pixels, resized(grey)) < 1
 
 
 def test_transparent_pixels_are_black(tmp_path):
     Image.new("RGBA", (9, 9), (200, 10, 10, 0)).save(tmp_path / "a.png")
-    assert not read_image(str(tmp_path / "a.png")).pixels.any()
+    assert not read_image(str(tmp_path / "a.png"), 224).pixels.any()
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.webp"])
@@ -68,7 +70,7 @@ def test_exif_rotation_is_applied_once(tmp_path, lesion, name, orientation):
     image.getexif()[0x0112] = orientation
     image.save(tmp_path / name, exif=image.getexif())
     ImageOps.exif_transpose(image).save(tmp_path / "upright.bmp")
-    picture, upright = read_image(str(tmp_path / name)), read_image(str(tmp_path / "upright.bmp"))
+    picture, upright = read_image(str(tmp_path / name), 224), read_image(str(tmp_path / "upright.bmp"), 224)
     assert distance(picture.pixels, upright.pixels) < 2
     assert distance(picture.thumbnail, upright.thumbnail) < 2
 
@@ -83,9 +85,9 @@ def test_the_second_thumbnail_is_the_centre_square(tmp_path, lesion):
 def test_stray_bytes_in_a_jpeg_are_harmless(tmp_path, lesion):
     path = tmp_path / "a.jpg"
     lesion(0).save(path)
-    clean = read_image(str(path)).pixels
+    clean = read_image(str(path), 224).pixels
     path.write_bytes(path.read_bytes().replace(b"\xff\xdb", b"\0\0\xff\xdb", 1) + b"tail")
-    assert np.array_equal(read_image(str(path)).pixels, clean)
+    assert np.array_equal(read_image(str(path), 224).pixels, clean)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.bmp", "a.webp"])
@@ -96,10 +98,10 @@ def test_a_truncated_file_is_unreadable(tmp_path, lesion, name, kept):
     lesion(0).save(path)
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(UnreadableImage, match="empty file" if kept == 0 else "."):
-        read_image(str(path))
+        read_image(str(path), 224)
 
 
-@pytest.mark.parametrize("read", [read_image, file_hash])
+@pytest.mark.parametrize("read", [partial(read_image, size=224), file_hash])
 def test_missing_and_oversized_files_are_unreadable(tmp_path, read):
     with pytest.raises(UnreadableImage, match="no such file"):
         read(str(tmp_path / "a.jpg"))
@@ -115,7 +117,7 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     Image.new("RGB", (17, 17)).save(path)
     path.write_bytes(path.read_bytes().replace(struct.pack(">HH", 17, 17), struct.pack(">HH", side, side), 1))
     with pytest.raises(UnreadableImage, match="limit"):
-        read_image(str(path))
+        read_image(str(path), 224)
 
 
 def test_views_are_the_eight_symmetries_with_the_original_first():
@@ -125,8 +127,9 @@ def test_views_are_the_eight_symmetries_with_the_original_first():
     assert np.array_equal(views(pixels, 1), pixels[None])
 
 
-def test_real_files_read_in_threads_give_the_reference_pixels(shared):
-    reference = np.load(shared / "reference/features.npz")
+def test_real_files_read_in_threads_give_the_reference_pixels(real):
+    files = sorted((real / "fullsize").glob("*.jpg"))
+    reference = [np.asarray(Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC)) for path in files]
     with ThreadPoolExecutor(4) as pool:
-        pictures = pool.map(read_image, [str(shared / f"data/fullsize/{name}.jpg") for name in reference["ids"]])
-    assert max(map(distance, (picture.pixels for picture in pictures), reference["pixels"])) < 1
+        pictures = pool.map(partial(read_image, size=224), map(str, files))
+    assert max(map(distance, (picture.pixels for picture in pictures), reference)) < 1

@@ -39,7 +39,7 @@ def test_the_cache_is_readable_with_h5py_alone(embedded):
 
 
 def test_only_new_and_changed_files_are_embedded(images, lesions, embedded, decoded, monkeypatch):
-    monkeypatch.setattr(embedding, "_SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr("twostage.embedding.images._SETTLED_NANOSECONDS", 0)
     twostage.embed(images)
     decoded.clear()
     relabelled = twostage.embed(images, labels=lesions[1])
@@ -52,7 +52,7 @@ def test_only_new_and_changed_files_are_embedded(images, lesions, embedded, deco
     times = second.stat()
     Image.open(second).rotate(90).save(second)
     os.utime(second, ns=(times.st_atime_ns, times.st_mtime_ns))
-    changed = twostage.embed(images)
+    changed = twostage.embed(images, overwrite=True)
     assert decoded == [second.name] and len(changed.dataset) == 59
     np.testing.assert_array_equal(changed.features[-1], embedded.features[0])
     assert not np.allclose(changed.features[0], embedded.features[1])
@@ -118,3 +118,40 @@ def test_an_output_that_holds_something_else_is_kept(images, lesions):
         twostage.embed(images, output=files[0])
     assert path.read_bytes() == before
     assert len(twostage.embed(files[3:5], output=path, overwrite=True).dataset) == 2
+
+
+def test_the_features_of_missing_images_are_kept_for_their_return(images, embedded, decoded):
+    Path("pictures/part_2").mkdir()
+    for path in sorted(images.glob("*.jpg"))[40:]:
+        path.rename(images / "part_2" / path.name)
+    before = twostage.embed(images).features
+    Path("pictures/part_2").rename("unmounted")
+    for _ in range(2):
+        card = twostage.info(twostage.embed(images))
+        assert (card["images"], card["absent"]) == (40, 20)
+    Path("unmounted").rename("pictures/part_2")
+    decoded.clear()
+    np.testing.assert_array_equal(twostage.embed(images).features, before)
+    assert decoded == [] and twostage.info("cache/pictures.h5")["absent"] == 0
+
+
+@pytest.mark.parametrize("loss", ["only 1 of them", "labels and lesion ids", "its lesion ids", "train and test split"])
+def test_a_rerun_that_would_lose_most_rows_labels_or_groups_is_refused(loss, images, lesions, decoded):
+    rows = [line.split(",") for line in lesions[1].read_text().splitlines()]
+    Path("bare.csv").write_text("".join(f"{name},{label}\n" for name, label, _ in rows))
+    Path("parts.csv").write_text(
+        "image,set\n" + "".join(f"{row[0]},{('train', 'test')[n % 2]}\n" for n, row in enumerate(rows[1:]))
+    )
+    whole = {"images": images, "labels": lesions[1], "metadata": "parts.csv", "output": "c.h5"}
+    change = {
+        "only 1 of them": {"images": next(images.iterdir())},
+        "labels and lesion ids": {"labels": None},
+        "its lesion ids": {"labels": "bare.csv"},
+        "train and test split": {"metadata": None},
+    }[loss]
+    before = twostage.embed(**whole).path.read_bytes()
+    with pytest.raises(TwostageError, match=f"{loss}.*--overwrite"):
+        twostage.embed(**whole | change)
+    assert Path("c.h5").read_bytes() == before
+    decoded.clear()
+    assert twostage.embed(**whole | change, overwrite=True).path.read_bytes() != before and decoded == []

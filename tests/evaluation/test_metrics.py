@@ -5,8 +5,8 @@ import pytest
 from sklearn import metrics
 
 from twostage.evaluation.intervals import degrees_of_freedom, evaluate, resample, score
-from twostage.evaluation.predictions import Predictions
 from twostage.evaluation.verdicts import judge
+from twostage.formats.predictions import Predictions
 
 
 def drawn(random, counts, skill=1.0, digits=8):

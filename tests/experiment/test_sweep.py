@@ -10,7 +10,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import twostage
 from twostage import TwostageError
-from twostage.experiment import fitting, tasks
+from twostage.experiment import tasks, training_data
 
 FEW = {"techniques": "none,threshold,smote", "epochs": 3}
 
@@ -171,7 +171,7 @@ def test_users_samplers_run_and_broken_ones_fail_alone(blobs, cache_of):
 
 
 def test_a_technique_too_large_for_memory_is_skipped_with_the_estimate(blobs, cache_of, monkeypatch):
-    monkeypatch.setattr(fitting, "free_memory", lambda: 1000)
+    monkeypatch.setattr(training_data, "free_memory", lambda: 1000)
     results = twostage.balance_all(cache_of(*blobs((90, 30))), techniques="smote,cluster-centroids", epochs=1)
     assert (results["smote"]["status"], results["cluster-centroids"]["status"]) == ("ok", "skipped")
     assert "GB of memory" in results["cluster-centroids"]["note"]

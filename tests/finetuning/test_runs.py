@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from twostage.data.images import views
-from twostage.finetuning.runs import RUNS
-from twostage.finetuning.schedules import SCHEDULES
+from twostage.data.views import views
+from twostage.finetuning.recipes import has_stalled
+from twostage.finetuning.runs import RUNS, for_classes
 from twostage.heads.losses import Loss
 from twostage.heads.mlp_kernels import loss_and_gradient
 
@@ -25,16 +25,25 @@ def keras_values(loss, labels, logits):
 
 def test_the_studys_views_and_weights_follow_class_names():
     classes, counts = [name.lower() for name in ISIC_2019], np.array([*ISIC_2019.values()])
-    copies = BY_NAME["augmented"].copies(classes, counts)
+    copies = for_classes(BY_NAME["augmented"], classes).view_counts(counts)
     assert (counts * copies).tolist() == [1734, 3323, 2624, 1195, 4522, 12875, 1884, 1265]
-    assert BY_NAME["focal"].loss(classes, counts, 2).weights.tolist() == [1, 0.4, 0.5, 1, 0.3, 0.1, 1, 1]
-    assert BY_NAME["augmented-focal"].loss(classes, counts, 2).weights.tolist() == [0.7, 0.4, 0.5, 1, 0.3, 0.1, 0.7, 1]
+    assert for_classes(BY_NAME["focal"], classes).loss(counts).weights.tolist() == [1, 0.4, 0.5, 1, 0.3, 0.1, 1, 1]
+    assert for_classes(BY_NAME["augmented-focal"], classes).loss(counts).weights.tolist() == [
+        0.7,
+        0.4,
+        0.5,
+        1,
+        0.3,
+        0.1,
+        0.7,
+        1,
+    ]
 
 
 def test_other_classes_get_views_and_weights_from_their_counts():
     classes, counts = ["a", "b", "c"], np.array([900, 100, 25])
-    assert BY_NAME["augmented"].copies(classes, counts).tolist() == [1, 3, 5]
-    assert BY_NAME["focal"].loss(classes, counts, 2).weights.tolist() == [0.167, 0.5, 1]
+    assert for_classes(BY_NAME["augmented"], classes).view_counts(counts).tolist() == [1, 3, 5]
+    assert for_classes(BY_NAME["focal"], classes).loss(counts).weights.tolist() == [0.167, 0.5, 1]
 
 
 def test_focal_loss_with_no_focus_and_unit_weights_is_cross_entropy():
@@ -63,18 +72,19 @@ def test_views_on_the_device_are_the_views_of_embed():
     from twostage.finetuning.augmentation import Augment, draw
 
     image = np.random.default_rng(0).integers(256, size=(224, 224, 3), dtype=np.uint8)
-    np.testing.assert_allclose(Augment()(np.stack([image] * 8), *draw(np.arange(8), None)), views(image, 8), atol=1e-3)
+    np.testing.assert_allclose(
+        Augment()(np.stack([image] * 8), *draw(np.arange(8), 224, None)), views(image, 8), atol=1e-3
+    )
 
 
 def test_random_crops_stay_inside_the_image():
     from twostage.finetuning.augmentation import Augment, draw
 
     varied = np.asarray(
-        Augment()(np.full((16, 224, 224, 3), 150, np.uint8), *draw(np.zeros(16, int), np.random.default_rng(0)))
+        Augment()(np.full((16, 224, 224, 3), 150, np.uint8), *draw(np.zeros(16, int), 224, np.random.default_rng(0)))
     )
     assert np.ptp(varied, axis=(1, 2)).max() < 0.05 and np.ptp(varied[:, 0, 0, 0]) > 10
 
 
 def test_the_studys_rate_falls_once_the_loss_stalls():
-    stalled = SCHEDULES["paper"].stalled
-    assert not stalled([3, 2, 2.5, 2.1, 1.9]) and stalled([3, 2, 2.5, 2.1, 2.2, 0.1])
+    assert not has_stalled([3, 2, 2.5, 2.1, 1.9]) and has_stalled([3, 2, 2.5, 2.1, 2.2, 0.1])

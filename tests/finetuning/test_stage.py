@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -19,16 +22,16 @@ def model(unbroken):
     return read_model(unbroken.folder / "augmented-focal.model")
 
 
-def test_the_backbone_changes_and_no_validation_lesion_trains(unbroken, model):
-    from twostage.backbones.backbone import embedder_named
+def test_the_backbone_changes_and_no_validation_lesion_trains(unbroken, model, embedded):
     from twostage.backbones.networks import build_network, named_variables
+    from twostage.backbones.presets import PRESETS
 
-    start = named_variables(build_network(embedder_named("mobilenetv2", 1)))
+    start = named_variables(build_network(PRESETS["mobilenetv2"]))
     kernels = [name for name in start if name.endswith("kernel")]
     assert len(kernels) == 52 and not any(
         np.allclose(start[name].numpy(), model.embedder.tuned[name]) for name in kernels
     )
-    validated = unbroken.datasets["validation"].lesions[unbroken.predictions["augmented-focal"]["validation"].rows]
+    validated = embedded.dataset.lesions[unbroken.predictions["augmented-focal"]["validation"].rows]
     assert len(validated) > 20 and set(validated).isdisjoint(model.embedder.seen.lesions)
     entry = unbroken["augmented-focal"]
     assert entry["counts_after"]["veiled"] == entry["counts_before"]["veiled"] * (
@@ -111,3 +114,25 @@ def test_a_loss_that_turns_nan_stops_the_run_with_the_cause(lesions, monkeypatch
         twostage.TwostageError, match=r"original: the loss turned NaN in epoch 1 at a learning rate of 0\.1"
     ):
         twostage.finetune(lesions[0], labels=lesions[1], run="original", recipe="paper", **SMALL)
+
+
+@pytest.mark.parametrize("left", ["*", ".checkpoint-*", "*.model"], ids=["finished", "unfinished", "a model"])
+@pytest.mark.parametrize("change", [{"seed": 1}, {"epochs": 3}], ids=str)
+def test_other_settings_never_replace_hours_of_work(change, left, lesions, unbroken):
+    Path("run").mkdir()
+    for path in filter(Path.is_file, unbroken.folder.glob(left)):
+        shutil.copy(path, "run")
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    with pytest.raises(twostage.TwostageError, match=r"other images or settings.*--overwrite"):
+        twostage.finetune(lesions[0], labels=lesions[1], run="augmented-focal", output="run", **SMALL | change)
+    assert before == {path: path.read_bytes() for path in before}
+
+
+def test_neither_a_sweep_nor_train_replaces_fine_tuning(unbroken, embedded, model):
+    with pytest.raises(twostage.TwostageError, match="holds the results of `finetune`"):
+        twostage.balance_all(embedded, output=unbroken)
+    with pytest.raises(twostage.TwostageError, match="is a fine-tuned model"):
+        twostage.train(embedded, output=model)
+    assert (twostage.redraw(unbroken, output="again").folder / "report.html").read_bytes() == (
+        unbroken.folder / "report.html"
+    ).read_bytes()

@@ -7,6 +7,7 @@ from PIL import Image
 
 import twostage
 from twostage.data.images import file_hash
+from twostage.formats.results import Scored
 
 EIGHT = {"MEL": 40, "NV": 120, "BCC": 30, "AK": 15, "BKL": 35, "DF": 12, "VASC": 12, "SCC": 15}
 AWKWARD = {"<script>": 60, "=cmd()": 30, "a|b": 20, "50%_x": 20, "[a]\\b{$~^}`x`": 15, "long" * 20: 15}
@@ -66,13 +67,16 @@ def awkward(sweep):
 @pytest.fixture
 def pictured(two, tmp_path):
     """The two-class results, with a file behind each validation row."""
-    dataset = two.datasets["validation"]
+    dataset = two.images["validation"]
     (tmp_path / "images").mkdir()
     paths = np.array([str(tmp_path / "images" / f"{name}.jpg") for name in dataset.ids], object)
-    for path, label in zip(paths, dataset.labels, strict=True):
+    rows = two.predictions["none"]["validation"]
+    labels = rows.labels[rows.rows.argsort()]
+    for path, label in zip(paths, labels, strict=True):
         Image.new("RGB", (24, 16), ("blue", "red")[label]).save(path)
     hashes = np.array([file_hash(path) for path in paths], object)
-    return replace(two, datasets=two.datasets | {"validation": replace(dataset, paths=paths)}, hashes=hashes)
+    scored = Scored(two.predictions, two.images | {"validation": dataset._replace(paths=paths, hashes=hashes)})
+    return replace(two, load_scored=lambda: scored)
 
 
 @pytest.fixture
@@ -97,4 +101,5 @@ def finetuned(eight):
             "weights": dict.fromkeys(EIGHT, 1.0) | {"NV": 0.1},
             "added_views": {name: ["90°", "180°"] * (name == "SCC") for name in EIGHT},
         }
-    return replace(eight, data=data, predictions={names[name]: rows for name, rows in eight.predictions.items()})
+    scored = Scored({names[name]: rows for name, rows in eight.predictions.items()}, eight.images)
+    return replace(eight, data=data, load_scored=lambda: scored)

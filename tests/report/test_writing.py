@@ -7,11 +7,14 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
 
+import twostage
+from twostage.formats.results import Scored
 from twostage.report import tables, write_report
 from twostage.report.escaping import latex, markdown
 
@@ -167,7 +170,7 @@ def test_undefined_metrics_and_absent_classes(eight, tmp_path):
         entry["history"]["val_loss"] = [None, 1.0]
     absent, parts = results.data["classes"].index("DF"), eight.predictions.items()
     rows = {name: {"validation": part["validation"][part["validation"].labels != absent]} for name, part in parts}
-    write_report(replace(results, predictions=rows), tmp_path)
+    write_report(replace(results, load_scored=lambda: Scored(rows, eight.images)), tmp_path)
     assert not any("DF" in label for label in figures(tmp_path)["best-roc"])
     assert "n/a" in text(tmp_path, "table.md") and ">None" not in text(tmp_path)
 
@@ -206,3 +209,18 @@ def test_a_file_that_is_not_the_scored_one_is_never_shown(pictured, tmp_path):
         Image.new("RGB", (24, 16), "green").save(path)
     write_report(pictured, tmp_path)
     assert "<img" not in text(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["two", "eight", "awkward"])
+@pytest.mark.parametrize("release", ["0.2", "0.1"])
+def test_a_stored_report_is_drawn_again_to_the_byte(kind, release, request):
+    results = request.getfixturevalue(kind)
+    shutil.copytree(results, "stored")
+    if release == "0.1":
+        Path("stored/images.h5").unlink()
+    again = twostage.redraw("stored", output="again").folder
+    drawn = [path for path in results.folder.rglob("[!.]*.*") if path.suffix not in (".npz", ".h5", ".json")]
+    assert len(drawn) > 10
+    for path in drawn:
+        assert (again / path.relative_to(results.folder)).read_bytes() == path.read_bytes(), path.name
+    assert twostage.read_results(again).predictions.keys() == results.predictions.keys()

@@ -8,7 +8,9 @@ from imblearn import combine, over_sampling, under_sampling
 
 import twostage
 from twostage._runtime.threads import one_thread
-from twostage.experiment.fitting import TrainingData, draw, fit
+from twostage.experiment.candidates import Candidate
+from twostage.experiment.fitting import draw, fit
+from twostage.experiment.training_data import TrainingData
 from twostage.formats.embedder import Embedder
 from twostage.heads.recipes import recipe_named
 from twostage.sampling.specs import technique_from
@@ -25,6 +27,10 @@ def training_data_of(features, labels, views=1):
     return TrainingData(
         embedder, tuple("abcd"[: labels.max() + 1]), (features[:, None] + noise).astype(np.float32), labels
     )
+
+
+def quick(technique):
+    return Candidate(technique.name, technique, QUICK)
 
 
 def library_sampler(name, labels, seed):
@@ -81,7 +87,7 @@ def test_held_out_rows_never_change_the_model(technique, counts, blobs):
     other_labels = np.where(held, labels[::-1], labels)
     with one_thread():
         first, second = (
-            fit(training_data_of(x, y, views=8), np.flatnonzero(~held), technique, QUICK, 3, np.flatnonzero(held)).model
+            fit(training_data_of(x, y, views=8), np.flatnonzero(~held), quick(technique), 3, np.flatnonzero(held)).model
             for x, y in ((features, labels), (other_features, other_labels))
         )
     for name in ("centre", "scale", "decision_weights", "heads"):
@@ -115,7 +121,7 @@ def test_augment_uses_each_view_once_and_single_views_for_every_class(blobs):
 def test_bagging_is_a_majority_vote(blobs):
     features, labels = blobs((200, 40, 30), spread=0.4)
     training_data = training_data_of(features, labels)
-    model = fit(training_data, np.arange(270), technique_from("bagging:members=5"), QUICK, 0).model
+    model = fit(training_data, np.arange(270), quick(technique_from("bagging:members=5")), 0).model
     each = [
         replace(model, heads=(head,)).outputs(training_data.view_features).decision.argmax(1) for head in model.heads
     ]
@@ -128,10 +134,21 @@ def test_bagging_is_a_majority_vote(blobs):
 def test_threshold_divides_the_plain_scores_by_the_priors(blobs):
     training_data = training_data_of(*blobs((200, 40, 10)))
     plain, moved = (
-        fit(training_data, np.arange(250), technique_from(name), QUICK, 0)
+        fit(training_data, np.arange(250), quick(technique_from(name)), 0)
         .model.outputs(training_data.view_features)
         .decision
         for name in ("none", "threshold")
     )
     expected = plain / [200, 40, 10]
     np.testing.assert_allclose(moved, expected / expected.sum(axis=1, keepdims=True), atol=1e-6)
+
+
+def test_on_binary_features_the_other_techniques_change_no_number(blobs, cache_of):
+    features, labels = blobs((700, 60), width=24)
+    cache, names = cache_of(features > 3.5, labels), ["borderline-smote", "adasyn", "smote", "nearmiss3"]
+    alone, beside = (
+        twostage.balance_all(cache, techniques=techniques, epochs=2, output=techniques[-1]).predictions
+        for techniques in (names, [*names, "tomek"])
+    )
+    for name in names:
+        np.testing.assert_array_equal(alone[name]["validation"].scores, beside[name]["validation"].scores)

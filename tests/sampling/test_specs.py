@@ -65,4 +65,4 @@ def test_any_text_gives_our_error_or_techniques_that_their_names_rebuild(text):
         found = techniques_from(text)
     except TwostageError:
         return
-    assert found and all(map(is_spec, found))
+    assert found and all(map(is_spec, found.values()))

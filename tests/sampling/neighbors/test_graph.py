@@ -50,6 +50,6 @@ def test_the_graph_is_kept_for_as_long_as_the_rows_are_the_same(blobs, cache_of,
     assert [searched(cache, "smote"), searched(cache), searched(cache, seed=1, epochs=2, folds=3)] == [0, 1, 0]
     assert searched(cache, seed=1, epochs=2, folds=3, output="anew") == 1
     assert Path("anew/predictions.csv").read_bytes() == Path("reports/made/predictions.csv").read_bytes()
-    next(Path("reports/made/.fits").glob("*.npz")).write_bytes(b"cut short")
+    next(Path("reports/made/.fits").glob("*graph.npz")).write_bytes(b"cut short")
     assert searched(cache) == searched(cache, drop_class="c") == searched(cache_of(features[::-1], labels)) == 1
-    assert len(list(Path("reports/made/.fits").glob("*.npz"))) == 1
+    assert len(list(Path("reports/made/.fits").glob("*graph.npz"))) == 1

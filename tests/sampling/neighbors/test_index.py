@@ -32,3 +32,14 @@ def test_a_long_search_among_interpolated_rows_says_beforehand_how_long(monkeypa
     rows = VirtualRows(np.eye(11, dtype=np.float32), np.arange(10), np.arange(1, 11), np.full(10, 0.5, np.float32))
     NeighborIndex(rows.basis).nearest(rows, rows, 2)
     assert "Finding neighbours of 10 rows for one fit, which takes roughly 50 s." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("sign", [1.0, -1.0])
+@pytest.mark.parametrize("with_graph", [False, True])
+def test_tied_distances_go_to_the_earlier_row_however_they_are_searched(with_graph, sign):
+    basis = (np.random.default_rng(0).random((700, 12)) < 0.3).astype(np.float32)
+    index, reference = NeighborIndex(basis), VirtualRows.of(basis, np.flatnonzero(np.arange(700) % 5))
+    if with_graph:
+        index.nearest(VirtualRows.of(basis), VirtualRows.of(basis), 2)
+    expected = np.argsort(sign * cdist(basis[:50], reference.dense(), "sqeuclidean"), axis=1, kind="stable")[:, :11]
+    np.testing.assert_array_equal(index.nearest(VirtualRows.of(basis, np.arange(50)), reference, 11, sign)[1], expected)
