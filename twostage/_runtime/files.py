@@ -89,7 +89,7 @@ def clear_drafts(folder: Path, names: str) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Be the only writer of `path`: wait for any other, then clear the drafts of it that killed writers left."""
+    """Wait until no other process writes `path`, and hold it. Drafts of it that killed writers left are deleted."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path.with_name(f".{path.name}.lock"))

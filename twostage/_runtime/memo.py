@@ -16,7 +16,7 @@ class Memo:
         self._slots: dict[Hashable, tuple[threading.Lock, list[Any]]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
-        """Travel to another machine empty."""
+        """Send an empty memo when pickled for a worker."""
         return Memo, (self._size,)
 
     def __len__(self) -> int:

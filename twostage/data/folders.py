@@ -30,7 +30,7 @@ class Found(NamedTuple):
     ids: list[str]
     paths: list[str]
     folders: list[Folders]
-    """For each file, the folders between it and the one that was named. That one leads, blank if it is alone."""
+    """Each file's folders, from the one that was named down. That one comes first, as a blank if it is the only one."""
     left_out: list[LeftOut]
 
 

@@ -1,4 +1,4 @@
-"""An image file in; its hash, the pixels that a backbone sees and its thumbnails out."""
+"""Reading an image file: its hash, the pixels that a backbone sees, and its thumbnails."""
 
 import hashlib
 import io
@@ -33,11 +33,11 @@ _large_turn = threading.Lock()
 
 
 class UnreadableImage(Exception):
-    """A file that gives no picture. The message is a short cause."""
+    """A file that cannot be decoded. The message is a short cause."""
 
 
 class Picture(NamedTuple):
-    """What one reading of an image file gives."""
+    """A decoded image file."""
 
     hash: str
     pixels: Pixels
@@ -88,7 +88,7 @@ def _decode(content: bytes, size: int) -> tuple[Image.Image, float]:
     width, height = source.size
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise UnreadableImage(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels or {MAX_SIDE:,} a side")
-    # One block is one call into the decoder, without the interpreter's lock.
+    # Decode the file as one block, so that the GIL is released once for the whole image.
     source.decodermaxblock = len(content)
     drafted = source.draft(None, (size, size))
     # A progressive JPEG is held at full size even when it is decoded at a reduced one.

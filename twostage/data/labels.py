@@ -90,7 +90,7 @@ def _same_classes(left: Strings, right: Strings) -> bool:
 
 
 def _mostly_flags(values: Strings) -> bool:
-    """Tell whether a column is one of 0 and 1, but perhaps for a slip."""
+    """Tell whether a column is mostly 0 and 1, allowing for a few typing errors."""
     counts = Counter(filter(None, values))
     return sum(counts[value] for value in counts if _flag(value) is not None) >= 0.75 * counts.total()
 

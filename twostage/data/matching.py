@@ -24,7 +24,7 @@ class Match(NamedTuple):
 
 
 class ImageLookup:
-    """The images' paths, or their ids where they have none, looked up by the ids that tables use for them."""
+    """Finds images by the ids that tables use for them. It is given their paths, or their ids if they have none."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names

@@ -91,7 +91,7 @@ def split_columns(dataset: Dataset) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Fingerprints:
-    """Everything by which an image, its lesion or its patient can be recognised again."""
+    """What is needed to recognise a set of images, their lesions and their patients in another set."""
 
     ids: Strings
     hashes: Strings

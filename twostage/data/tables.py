@@ -1,4 +1,4 @@
-"""CSV, TSV and xlsx files, as people save them, in; named columns of text out."""
+"""Reading CSV, TSV and xlsx files, as people save them, into named columns of text."""
 
 import csv
 import re
@@ -108,7 +108,7 @@ def _column_names(header: Row) -> list[str]:
 def _find_header(head: list[list[str]], is_heading: CellTest, is_id: CellTest) -> tuple[int, list[str]]:
     """Return where the data starts among the first rows, and the header, which is blank where there is none."""
     filled = [sum(map(bool, row)) for row in head]
-    # A title may hold a word such as "Name" too, so the fullest row with most of them wins.
+    # A title may hold a word such as "Name" too, so the header is the fullest row with the most such words.
     known = {}
     for at, row in enumerate(head):
         others = [other for other in head if other != row]

@@ -104,7 +104,7 @@ class Cohort:
 
 
 def labelled(cohort: Cohort, merge: Merges, drop: Sequence[str]) -> Cohort:
-    """Return the rows that have a label that can be trusted, under the classes that the user asked for."""
+    """Return the labelled rows, with classes merged and dropped, and without pictures that have two labels."""
     cohort = cohort.without(cohort.dataset.labels < 0, "no label")
     cohort = cohort.without(merged(cohort.dataset, merge, drop).labels < 0, "the class was dropped")
     cohort = replace(cohort, dataset=merged(cohort.dataset, merge, drop))

@@ -32,7 +32,7 @@ def judge(draws: Mapping[str, Floats], metric: str, baselines: Sequence[str], fr
     names = sorted(draws, key=lambda name: -sign * draws[name][0])
     table = np.array([draws[name] for name in names])
 
-    # One family of intervals serves ties and wins alike, so that the two never contradict each other.
+    # Ties and wins use the same intervals, so that they never contradict each other.
     gaps, margins = table[:, :1] - table[:, 0], simultaneous(table, freedom)
     is_ahead = sign * gaps > margins + 1e-12
     tied = [name for at, name in enumerate(names) if at and not is_ahead[0, at]]

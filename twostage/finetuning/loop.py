@@ -78,7 +78,7 @@ class RunPlan:
 
 
 def _fitted_head(features: Floats, labels: Ints, weights: Floats, shifts: Floats) -> Layer:
-    """Return a logistic regression on frozen features, so that no random head's gradients distort the backbone."""
+    """Return a logistic regression on frozen features. A random head's first gradients would harm the backbone."""
     from sklearn.linear_model import LogisticRegression
 
     centre = features.mean(axis=0)

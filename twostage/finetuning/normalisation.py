@@ -1,7 +1,7 @@
 """Batch normalisation in one operation, for TensorFlow without XLA.
 
-Keras spells it out in a dozen. That is slower, and their three gradients are summed in whichever order the threads
-finish, so that no two runs round alike.
+Keras uses a dozen operations. That is slower, and their three gradients are summed in whichever order the threads
+finish, so two runs would round differently.
 """
 
 from functools import partial

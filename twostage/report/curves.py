@@ -37,7 +37,7 @@ def curve(scores: Floats, positive: Mask) -> Curve | None:
     if not len(hits) or not len(others):
         return None
     rises = _thinned(hits, _STEPS)
-    # The negative just above each positive is the foot of its step, so a rare class keeps every corner.
+    # Also take the negative just above each positive, so that a rare class's curve keeps every corner of its steps.
     feet = others[np.searchsorted(others, rises, side="right").clip(max=len(others) - 1)]
     thresholds = np.unique(np.concatenate([rises, feet, _thinned(others, _STEPS // 4)]))[::-1]
     true, false = (len(side) - np.searchsorted(side, thresholds) for side in (hits, others))

@@ -1,4 +1,4 @@
-"""report.html: every table and figure in one file that asks for nothing else."""
+"""report.html: every table and figure in one file that makes no requests."""
 
 import base64
 import hashlib

@@ -11,7 +11,7 @@ from twostage._runtime.arrays import Floats
 from twostage.report.escaping import visible, xml
 
 WIDTH = 360
-"""A phone's screen, and at 96 to the inch a journal's column."""
+"""In pixels. It fits a phone's screen and, at 96 pixels an inch, a journal's column."""
 INK, GREY, GRID = "#1d2733", "#6b7683", "#e4e8ec"
 _TOP = 28
 _CORNERS = {

@@ -1,4 +1,4 @@
-"""What the report calls things, and the few facts about `Results` that all its parts ask for."""
+"""The report's terms, and the facts about `Results` that several of its parts need."""
 
 from twostage.formats.results import Results
 from twostage.formats.schema import METRIC_TITLES, Entry, Part

@@ -68,7 +68,7 @@ class LabelledRows:
         return {label: target for label, count in enumerate(self.counts) if count < target}
 
     def undersampling_targets(self, ratio: float) -> dict[int, int]:
-        """Return, for all but the smallest class, the size at which the smallest is `ratio` of it."""
+        """Return a size for each class but the smallest: the smallest's size divided by `ratio`, at most its own."""
         counts = self.counts
         target = int(counts.min() / ratio)
         return {label: min(target, int(count)) for label, count in enumerate(counts) if label != counts.argmin()}
@@ -110,7 +110,7 @@ def tomek(data: LabelledRows, seed: int) -> LabelledRows:
 def nearmiss(version: int, data: LabelledRows, seed: int, *, k: int = 3, ratio: float = 1.0) -> LabelledRows:
     from imblearn.under_sampling import NearMiss
 
-    # Version 2 is version 1 on the farthest neighbours. Asked for by number, it would hold every distance in memory.
+    # Version 2 is run as version 1 on the farthest neighbours. The library's own would hold all distances in memory.
     sampler = NearMiss(
         sampling_strategy=data.undersampling_targets(ratio),
         version=3 if version == 3 else 1,
@@ -189,7 +189,7 @@ def borderline_smote(data: LabelledRows, seed: int, *, k: int = 5, m: int = 10, 
 
 
 def smote_tomek(data: LabelledRows, seed: int, *, k: int = 3, ratio: float = 1.0) -> LabelledRows:
-    # Four neighbours where two would do: it is then the very search that `smote_enn` makes.
+    # Two neighbours would do. Asking for four makes it the same search as that of `smote_enn`, so it is done once.
     return _unlinked(smote(data, seed, k=k, ratio=ratio), list(range(data.class_count)), 4)
 
 
