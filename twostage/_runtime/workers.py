@@ -23,6 +23,9 @@ class Pool:
 
     def run(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """Yield work(*task) as each task ends."""
+        if self.threads == 1:
+            yield from (work(*task) for task in tasks)
+            return
         from joblib import Parallel, delayed
 
         parallel = Parallel(self.threads, backend="threading", batch_size=1, return_as="generator_unordered")

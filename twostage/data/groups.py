@@ -29,16 +29,7 @@ def link(fingerprints: Fingerprints, earlier: EarlierSearch | None = None) -> tu
 
 def overlap(fingerprints: Fingerprints, other: Fingerprints) -> Strings:
     """Return for each row "", or the first of "picture", "id", "lesion", "patient" and "group" that `other` shares."""
-    count = len(fingerprints.ids)
-    views = min(fingerprints.thumbnails.shape[1], other.thumbnails.shape[1])
-    pictures = _pictures(
-        np.concatenate([fingerprints.hashes, other.hashes]),
-        np.concatenate([fingerprints.thumbnails[:, :views], other.thumbnails[:, :views]]),
-        # Every pair across the two sets has a row in the smaller.
-        np.repeat([count <= len(other.ids), count > len(other.ids)], [count, len(other.ids)]),
-    )
-    shared = np.full(count, "", dtype=object)
-    shared[np.isin(pictures[:count], pictures[count:])] = "picture"
+    shared = np.where(_shares_picture(fingerprints, other), "picture", "").astype(object)
     for name, key, ours, theirs in (
         ("id", image_key, fingerprints.ids, other.ids),
         ("lesion", group_key, fingerprints.lesions, other.lesions),
@@ -48,6 +39,22 @@ def overlap(fingerprints: Fingerprints, other: Fingerprints) -> Strings:
         known = set(_keys(theirs, key)) - {""}
         shared[np.fromiter(map(known.__contains__, _keys(ours, key)), bool) & (shared == "")] = name
     return shared
+
+
+def _shares_picture(ours: Fingerprints, other: Fingerprints) -> Mask:
+    """Return which of our rows have a copy in the other set. Only those without the same bytes there are searched."""
+    shares = np.fromiter(map((set(other.hashes) - {""}).__contains__, ours.hashes), bool, len(ours.hashes))
+    rows, views = np.flatnonzero(~shares), min(ours.thumbnails.shape[1], other.thumbnails.shape[1])
+    if len(rows) and views:
+        counts = len(rows), len(other.ids)
+        pictures = np.arange(sum(counts))
+        thumbnails = np.concatenate([ours.thumbnails[rows, :views], other.thumbnails[:, :views]])
+        # Every pair across the two sets has a row in the smaller set, so only that one's pairs are searched.
+        find_copies(
+            thumbnails, np.repeat([counts[0] <= counts[1], counts[0] > counts[1]], counts), partial(_join, pictures)
+        )
+        shares[rows] = np.isin(pictures[: len(rows)], pictures[len(rows) :])
+    return shares
 
 
 def _keys(values: Strings, key: Callable[[str], str]) -> Iterable[str]:

@@ -31,8 +31,9 @@ def _stored(cache: Cache) -> Iterator[Embedded]:
 
 def _absent(old: Cache, dataset: Dataset, fingerprints: Fingerprints) -> tuple[Embedded, ...]:
     """Return the images of the old cache that are missing now. A file that was changed in place is not missing."""
-    hashes, paths = set(fingerprints.hashes), set(dataset.paths)
-    gone = (image for image, path in zip(_stored(old), old.dataset.paths, strict=True) if path not in paths)
+    hashes, paths, stored = set(fingerprints.hashes), set(dataset.paths), old.fingerprints
+    rows = [row for row, path in enumerate(old.dataset.paths) if path not in paths]
+    gone = map(Embedded, stored.hashes[rows], stored.thumbnails[rows], old.view_features[rows])
     return tuple({image.hash: image for image in chain(old.absent, gone) if image.hash not in hashes}.values())
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
 from twostage._runtime.arrays import Array, Floats
 from twostage.evaluation.metrics import measure
@@ -84,6 +83,8 @@ def simultaneous(draws: Floats, freedom: float) -> Floats:
     `draws` is (techniques, 1 + resamples). Standard errors from few groups are themselves unsure, so the critical
     value moves from the normal to Student's t, at the same tail area.
     """
+    from scipy.special import ndtr, stdtrit
+
     finite = draws[:, np.isfinite(draws).all(axis=0)]
     deviations = finite[:, 1:] - finite[:, :1]
     gaps = deviations[:, None] - deviations

@@ -39,7 +39,7 @@ def find_copies(thumbnails: Pixels, fresh: Mask, report: Report) -> None:
     """
     if len(thumbnails) < 2 or not thumbnails.size or not fresh.any():
         return
-    pool, turn = Pool(cores()), threading.Lock()
+    pool, turn = Pool(cores() if len(thumbnails) > _BLOCK else 1), threading.Lock()
     share = 1 - (1 - fresh.mean()) ** 2
     if (seconds := (len(thumbnails) / _ROWS_IN_A_SECOND) ** 1.7 * share / pool.threads) > 5:
         log.info(f"Looking for copies among {len(thumbnails):,} images, which takes roughly {seconds:.0f} s.")
