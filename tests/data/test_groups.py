@@ -32,7 +32,7 @@ def drawn(tmp_path):
 
 
 def test_groups_follow_any_chain_and_are_numbered_by_first_appearance():
-    pictures, groups = link(
+    pictures, groups, _ = link(
         fingerprints(
             7,
             hashes=["z", "a", "b", "c", "d", "a", "e"],
@@ -105,12 +105,12 @@ def test_adding_and_removing_images_links_as_a_fresh_search_does(seed):
     before, after = (everything.take(random.integers(60, size=random.integers(40, 200))) for _ in range(2))
     expected = link(after)
     assert expected[0].max() + 1 < len(set(after.hashes))
-    np.testing.assert_array_equal(link(after, EarlierSearch(before.hashes, link(before)[0])), expected)
+    np.testing.assert_array_equal(link(after, EarlierSearch(before.hashes, link(before))), expected)
 
 
 def test_images_that_were_searched_are_not_searched_again(drawn, lesion, monkeypatch):
     rows = replace(drawn([lesion(0), lesion(1), lesion(0).resize((160, 120))]), hashes=strings("abc"))
-    earlier = EarlierSearch(rows.hashes, link(rows)[0])
+    earlier = EarlierSearch(rows.hashes, link(rows))
     monkeypatch.delattr(copies, "_Tree")
     assert link(rows.take(np.array([2, 0, 1])), earlier)[0].tolist() == [0, 0, 1]
 

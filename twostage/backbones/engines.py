@@ -94,5 +94,5 @@ def embed_files(engine: Engine, paths: Sequence[str]) -> dict[str, Embedded | st
                 f"{engine.embedder} gave NaN features for {paths[0]} or its batch. Try --engine litert."
             )
         for (path, picture), own in zip(pictures.items(), features, strict=True):
-            found[path] = Embedded(picture.hash, picture.thumbnail, own)
+            found[path] = Embedded(picture.hash, picture.thumbnail, own, picture.signature)
     return found

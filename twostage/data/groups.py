@@ -1,70 +1,60 @@
 """Which images must stay on one side of a split, and which are shared by two sets."""
 
-from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
 
-from twostage._runtime.arrays import Ints, Mask, Pixels, Strings
+from twostage._runtime.arrays import Ints, Mask, Strings
 from twostage.data.duplicates.copies import find_copies
-from twostage.data.names import group_key, image_key
-from twostage.data.records import EarlierSearch, Fingerprints
+from twostage.data.identifiers import firsts, id_links, named_copies, shared_ids
+from twostage.data.records import EarlierSearch, Fingerprints, Links
 
 
-def link(fingerprints: Fingerprints, earlier: EarlierSearch | None = None) -> tuple[Ints, Ints]:
-    """Return each row's picture and group, numbered in order of first appearance.
+def link(fingerprints: Fingerprints, earlier: EarlierSearch | None = None) -> Links:
+    """Return which rows are copies, which look alike and which share a group.
 
-    Copies share a picture. Rows joined by any chain of pictures, patients, lesions and links share a group.
     Images that were searched `earlier` are not compared with each other again.
     """
-    known = _carried_over(fingerprints.hashes, *earlier) if earlier else np.full(len(fingerprints.ids), -1)
-    pictures, rows = _pictures(fingerprints.hashes, fingerprints.thumbnails, known < 0), np.flatnonzero(known >= 0)
+    everyone = np.arange(len(fingerprints.ids))
+    known = (
+        _carried_over(fingerprints.hashes, earlier.hashes, earlier.links.pictures)
+        if earlier
+        else np.full(len(everyone), -1)
+    )
+    pictures, rows = firsts(fingerprints.hashes), np.flatnonzero(known >= 0)
+    find_copies(fingerprints.thumbnails, known < 0, partial(_join, pictures))
     _, first, which = np.unique(known[rows], return_index=True, return_inverse=True)
     _join(pictures, rows, rows[first[which]])
-    groups = pictures.copy()
-    for values in (fingerprints.patients, fingerprints.lesions, fingerprints.links):
-        _join(groups, np.arange(len(groups)), _firsts(_keys(values, group_key)))
-    return np.unique(pictures, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
+    lookalikes = pictures.copy()
+    groups = lookalikes.copy()
+    for pairs in ((everyone, named_copies(fingerprints)), *id_links(fingerprints)):
+        _join(groups, *pairs)
+    return Links(*(np.unique(roots, return_inverse=True)[1] for roots in (pictures, groups, lookalikes)))
 
 
-def overlap(fingerprints: Fingerprints, other: Fingerprints) -> Strings:
-    """Return for each row "", or the first of "picture", "id", "lesion", "patient" and "group" that `other` shares."""
-    shared = np.where(_shares_picture(fingerprints, other), "picture", "").astype(object)
-    for name, key, ours, theirs in (
-        ("id", image_key, fingerprints.ids, other.ids),
-        ("lesion", group_key, fingerprints.lesions, other.lesions),
-        ("patient", group_key, fingerprints.patients, other.patients),
-        ("group", group_key, fingerprints.links, other.links),
-    ):
-        known = set(_keys(theirs, key)) - {""}
-        shared[np.fromiter(map(known.__contains__, _keys(ours, key)), bool) & (shared == "")] = name
-    return shared
-
-
-def _shares_picture(ours: Fingerprints, other: Fingerprints) -> Mask:
-    """Return which of our rows have a copy in the other set. Only those without the same bytes there are searched."""
-    shares = np.fromiter(map((set(other.hashes) - {""}).__contains__, ours.hashes), bool, len(ours.hashes))
-    rows, views = np.flatnonzero(~shares), min(ours.thumbnails.shape[1], other.thumbnails.shape[1])
+def matches(ours: Fingerprints, other: Fingerprints) -> tuple[Ints, Mask]:
+    """Return for each row a row of the other set that shows its picture or its lesion, or -1, and if it is a copy."""
+    position = dict(zip(other.hashes, range(len(other.ids)), strict=True)) | {"": -1}
+    found = np.array([position.get(digest, -1) for digest in ours.hashes], np.int64)
+    rows, views = np.flatnonzero(found < 0), min(ours.thumbnails.shape[1], other.thumbnails.shape[1])
     if len(rows) and views:
-        counts = len(rows), len(other.ids)
+        counts = len(other.ids), len(rows)
         pictures = np.arange(sum(counts))
-        thumbnails = np.concatenate([ours.thumbnails[rows, :views], other.thumbnails[:, :views]])
+        thumbnails = np.concatenate([other.thumbnails[:, :views], ours.thumbnails[rows, :views]])
         # Every pair across the two sets has a row in the smaller set, so only that one's pairs are searched.
-        find_copies(
-            thumbnails, np.repeat([counts[0] <= counts[1], counts[0] > counts[1]], counts), partial(_join, pictures)
-        )
-        shares[rows] = np.isin(pictures[: len(rows)], pictures[len(rows) :])
-    return shares
+        fresh = np.repeat([counts[0] <= counts[1], counts[0] > counts[1]], counts)
+        find_copies(thumbnails, fresh, partial(_join, pictures))
+        found[rows] = np.where(pictures[counts[0] :] < counts[0], pictures[counts[0] :], -1)
+    return found, found >= 0
 
 
-def _keys(values: Strings, key: Callable[[str], str]) -> Iterable[str]:
-    return map({value: key(value) for value in set(values)}.__getitem__, values)
-
-
-def _firsts(keys: Iterable[str]) -> Ints:
-    """Return for each row the first row with its key, or itself where the key is blank."""
-    first: dict[str, int] = {}
-    return np.fromiter((first.setdefault(key, row) if key else row for row, key in enumerate(keys)), np.int64)
+def overlap(ours: Fingerprints, other: Fingerprints) -> Strings:
+    """Return for each row "", or the first of "picture", "id", "lesion", "patient" and "group" that `other` shares."""
+    found, is_copy = matches(ours, other)
+    shared = shared_ids(ours, other)
+    shared[(found >= 0) & (shared == "")] = "lesion"
+    shared[is_copy] = "picture"
+    return shared
 
 
 def _carried_over(hashes: Strings, old_hashes: Strings, old_pictures: Ints) -> Ints:
@@ -73,13 +63,6 @@ def _carried_over(hashes: Strings, old_hashes: Strings, old_pictures: Ints) -> I
     broken = np.isin(old_pictures, old_pictures[[digest not in present for digest in old_hashes]])
     whole = dict(zip(old_hashes[~broken], old_pictures[~broken].tolist(), strict=True))
     return np.array([whole.get(digest, -1) for digest in hashes], np.int64)
-
-
-def _pictures(hashes: Strings, thumbnails: Pixels, fresh: Mask) -> Ints:
-    """Return for each row the first row with its bytes or, by way of fresh rows, with its picture."""
-    roots = _firsts(hashes)
-    find_copies(thumbnails, fresh, partial(_join, roots))
-    return roots
 
 
 def _join(roots: Ints, left: Ints, right: Ints) -> None:

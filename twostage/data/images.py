@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from twostage._runtime.arrays import Pixels
+from twostage._runtime.arrays import Array, Pixels
+from twostage.data.acquisition import acquisition_of
 from twostage.data.resizing import resized
+from twostage.data.signatures import SIGNATURE
 
 MAX_BYTES = 500_000_000
 MAX_PIXELS = 80_000_000
@@ -44,6 +46,7 @@ class Picture(NamedTuple):
     """(size, size, 3) RGB."""
     thumbnail: Pixels
     """(2, 32, 32) grey: the whole image and its centre square."""
+    signature: Array
 
 
 def file_hash(path: str) -> str:
@@ -55,13 +58,15 @@ def read_image(path: str, size: int) -> Picture:
     """Return the whole image, upright and resized to a square. Safe to call from many threads."""
     content = _content(path)
     try:
-        image, aspect = _decode(content, size)
+        image, aspect, source, full_size = _decode(content, size)
     except UnidentifiedImageError as error:
         raise UnreadableImage("not a JPEG, PNG, TIFF, BMP, GIF or WebP image") from error
     except Exception as error:  # Pillow's decoders raise a dozen kinds of error on damaged files.
         raise UnreadableImage(str(error) or type(error).__name__) from error
     pixels = np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(size, size, 3)
-    return Picture(_digest(content), pixels, _thumbnail(image, aspect))
+    signature = np.zeros((), SIGNATURE)
+    signature["acquisition"] = acquisition_of(source, full_size, pixels)
+    return Picture(_digest(content), pixels, _thumbnail(image, aspect), signature)
 
 
 def _digest(content: bytes) -> str:
@@ -82,8 +87,8 @@ def _content(path: str) -> bytes:
     return content
 
 
-def _decode(content: bytes, size: int) -> tuple[Image.Image, float]:
-    """Return the resized RGB or RGBX image and the original's width over its height."""
+def _decode(content: bytes, size: int) -> tuple[Image.Image, float, Image.Image, tuple[int, int]]:
+    """Return the resized RGB or RGBX image, its upright width over its height, and the original with its size."""
     source = Image.open(io.BytesIO(content), formats=_FORMATS)
     width, height = source.size
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
@@ -104,7 +109,7 @@ def _decode(content: bytes, size: int) -> tuple[Image.Image, float]:
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
         aspect = aspect if orientation < 5 else 1 / aspect
-    return image.convert("RGB") if image.mode == "L" else image, aspect
+    return image.convert("RGB") if image.mode == "L" else image, aspect, source, (width, height)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,11 +21,25 @@ PART_NAMES = {
 """The usual lower-case spellings of a split's parts."""
 
 
+class Links(NamedTuple):
+    """Three ways to number the rows, in order of first appearance. Linked rows share a number."""
+
+    pictures: Ints
+    """Copies of one picture."""
+    groups: Ints
+    """Rows joined by any chain of pictures, look-alikes, patients, lesions and other ids."""
+    lookalikes: Ints
+    """Copies, and photographs that seem from their pixels to show one lesion."""
+
+    def take(self, rows: Array) -> "Links":
+        return Links(*(numbers[rows] for numbers in self))
+
+
 class EarlierSearch(NamedTuple):
-    """What an earlier search for copies found."""
+    """What an earlier search of the pixels found."""
 
     hashes: Strings
-    pictures: Ints
+    links: Links
 
 
 class LeftOut(NamedTuple):
@@ -101,14 +115,17 @@ class Fingerprints:
     patients: Strings
     lesions: Strings
     links: Strings
+    signatures: Array | None = None
+    """A `SIGNATURE` for each image. Imported features have none, and nor have files from before release 0.2."""
 
     @classmethod
-    def of(cls, dataset: Dataset, hashes: Strings, thumbnails: Pixels) -> Self:
+    def of(cls, dataset: Dataset, hashes: Strings, thumbnails: Pixels, signatures: Array | None = None) -> Self:
         """Return the fingerprints of a dataset whose files have been read."""
         return cls(
             ids=dataset.ids,
             hashes=hashes,
             thumbnails=thumbnails,
+            signatures=signatures,
             patients=dataset.patients,
             lesions=dataset.lesions,
             links=dataset.links,
@@ -116,4 +133,4 @@ class Fingerprints:
 
     def take(self, rows: Array) -> Self:
         """Return the given rows."""
-        return replace(self, **{column.name: getattr(self, column.name)[rows] for column in fields(self)})
+        return replace(self, **{name: values[rows] for name, values in vars(self).items() if values is not None})

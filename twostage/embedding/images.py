@@ -10,10 +10,12 @@ import numpy as np
 from twostage._runtime.arrays import Floats, Strings, strings
 from twostage._runtime.machine import cores
 from twostage._runtime.messages import log, progress
-from twostage._runtime.workers import workers
+from twostage._runtime.workers import Pool, workers
 from twostage.backbones.engines import Engine, embed_files
-from twostage.data.images import THUMBNAIL, UnreadableImage, file_hash
+from twostage.backbones.presets import backbone_of
+from twostage.data.images import THUMBNAIL, Picture, UnreadableImage, file_hash, read_image
 from twostage.data.records import Dataset, Fingerprints, LeftOut, announce
+from twostage.data.signatures import SIGNATURE
 from twostage.errors import TwostageError
 from twostage.evaluation.classes import renumbered
 from twostage.formats.cache import Cache, Embedded
@@ -21,6 +23,7 @@ from twostage.formats.embedder import Embedder
 
 UNREADABLE = "the file cannot be read"
 _REMOTE_BATCH = 64
+_DECODED_AT_ONCE = 512
 _SETTLED_NANOSECONDS = 2 * 10**9
 
 
@@ -67,6 +70,29 @@ def _stream(
             bar.update(len(found))
 
 
+def _decoded(first: int, paths: list[str], size: int) -> list[tuple[int, Picture | str]]:
+    found: list[tuple[int, Picture | str]] = []
+    for row, path in enumerate(paths, first):
+        try:
+            found.append((row, read_image(path, size)))
+        except UnreadableImage as cause:
+            found.append((row, str(cause)))
+    return found
+
+
+def decoded(paths: list[str], size: int) -> Iterator[tuple[int, Picture | str]]:
+    """Yield each file's position and its picture, or the reason why it cannot be read, in any order."""
+    if not paths:
+        return
+    with progress("Decoding", len(paths), "image") as bar:
+        # A bounded run at a time, or decoded images would pile up in front of a slow reader.
+        for start in range(0, len(paths), _DECODED_AT_ONCE):
+            firsts = range(start, min(start + _DECODED_AT_ONCE, len(paths)), 8)
+            for found in Pool(cores()).run(_decoded, [(first, paths[first : first + 8], size) for first in firsts]):
+                yield from found
+                bar.update(len(found))
+
+
 def readable(dataset: Dataset, causes: dict[int, str]) -> tuple[Dataset, list[int]]:
     """Return the dataset without the rows whose files cannot be read, and the positions of those that stay."""
     kept = [row for row in range(len(dataset)) if row not in causes]
@@ -94,11 +120,16 @@ def embed_dataset(
     """Return the readable rows, their roster, their features and their positions. `known` images are not embedded."""
     features = np.empty((len(dataset), embedder.views, embedder.width), np.float32)
     thumbnails = np.empty((len(dataset), 2, *THUMBNAIL), np.uint8)
+    signatures, unsigned = np.zeros(len(dataset), SIGNATURE), list[int]()
     found, causes = np.full(len(dataset), "", object), {}
 
     def fill(rows: list[int], image: Embedded) -> None:
         for row in rows:
-            found[row], thumbnails[row], features[row] = image
+            found[row], thumbnails[row], features[row], signature = image
+            if signature is None:
+                unsigned.append(row)
+            else:
+                signatures[row] = signature
 
     rows_of: dict[str, list[int]] = {}
     for row, digest in enumerate(() if hashes is None else hashes):
@@ -112,9 +143,15 @@ def embed_dataset(
         else:
             fill([waiting[path]], outcome)
             keep(outcome)
+    # Images that an earlier release embedded, or that were absent, have features and lack only their signatures.
+    for at, picture in decoded(dataset.paths[unsigned].tolist(), backbone_of(embedder).preprocessing.size):
+        if isinstance(picture, str):
+            causes[unsigned[at]] = picture
+        else:
+            signatures[unsigned[at]] = picture.signature
     log.info(f"Embedded {len(waiting) - len(causes):,} images; reused {len(dataset) - len(waiting):,}.")
     dataset, kept = readable(dataset, causes)
     if causes:
-        found, thumbnails, features = found[kept], thumbnails[kept], features[kept]
+        found, thumbnails, features, signatures = (column[kept] for column in (found, thumbnails, features, signatures))
     announce(dataset.left_out)
-    return dataset, Fingerprints.of(dataset, found, thumbnails), features, kept
+    return dataset, Fingerprints.of(dataset, found, thumbnails, signatures), features, kept

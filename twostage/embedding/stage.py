@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,8 @@ from twostage.formats.embedder import Embedder
 
 
 def _stored(cache: Cache) -> Iterator[Embedded]:
-    return map(Embedded, cache.fingerprints.hashes, cache.fingerprints.thumbnails, cache.view_features)
+    signatures = repeat(None) if cache.fingerprints.signatures is None else cache.fingerprints.signatures
+    return map(Embedded, cache.fingerprints.hashes, cache.fingerprints.thumbnails, cache.view_features, signatures)
 
 
 def _absent(old: Cache, dataset: Dataset, fingerprints: Fingerprints) -> tuple[Embedded, ...]:
@@ -39,6 +40,8 @@ def _absent(old: Cache, dataset: Dataset, fingerprints: Fingerprints) -> tuple[E
 
 def _is_unchanged(old: Cache, dataset: Dataset, fingerprints: Fingerprints, stamps: Strings) -> bool:
     if not (np.array_equal(old.fingerprints.hashes, fingerprints.hashes) and np.array_equal(old.stamps, stamps)):
+        return False
+    if (old.fingerprints.signatures is None) != (fingerprints.signatures is None):
         return False
     before, now = table_arrays(old.dataset), table_arrays(dataset)
     return before.keys() == now.keys() and all(np.array_equal(before[name], now[name]) for name in now)
@@ -57,15 +60,13 @@ def _store(
     """Link the rows into groups and write the cache, unless nothing has changed."""
     if old and len(absent) == len(old.absent) and _is_unchanged(old, dataset, fingerprints, stamps):
         return old
-    pictures, groups = link(fingerprints, old.searched if old else None)
     cache = Cache(
         path=output,
         embedder=embedder,
         dataset=dataset,
         fingerprints=fingerprints,
         view_features=features,
-        pictures=pictures,
-        groups=groups,
+        links=link(fingerprints, old.searched if old else None),
         stamps=stamps,
         absent=absent,
     )

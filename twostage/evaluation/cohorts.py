@@ -9,7 +9,8 @@ import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints, Mask, Strings, strings
 from twostage.data.groups import link, overlap
-from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut
+from twostage.data.identifiers import described_ids
+from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut, Links
 from twostage.errors import TwostageError
 from twostage.evaluation.classes import Merges, merged, renumbered
 from twostage.formats.cache import Cache
@@ -26,18 +27,25 @@ class Cohort:
 
     dataset: Dataset
     fingerprints: Fingerprints
-    pictures: Ints
-    groups: Ints
+    links: Links
     rows: Ints
     """Positions in the cache that the cohort came from."""
 
     @classmethod
     def of(cls, dataset: Dataset, fingerprints: Fingerprints, earlier: EarlierSearch | None = None) -> Self:
-        return cls(dataset, fingerprints, *link(fingerprints, earlier), np.arange(len(dataset)))
+        return cls(dataset, fingerprints, link(fingerprints, earlier), np.arange(len(dataset)))
 
     @classmethod
     def of_cache(cls, cache: Cache) -> Self:
-        return cls(cache.dataset, cache.fingerprints, cache.pictures, cache.groups, np.arange(len(cache.dataset)))
+        return cls(cache.dataset, cache.fingerprints, cache.links, np.arange(len(cache.dataset)))
+
+    @property
+    def pictures(self) -> Ints:
+        return self.links.pictures
+
+    @property
+    def groups(self) -> Ints:
+        return self.links.groups
 
     def without(self, gone: Mask, reason: str | Strings) -> Self:
         """Return the cohort less some rows, which are listed with one reason or with one each."""
@@ -48,9 +56,7 @@ class Cohort:
         listed = tuple(map(LeftOut, self.dataset.ids[gone], reasons, names))
         kept = np.flatnonzero(~gone)
         dataset = replace(self.dataset.take(kept), left_out=self.dataset.left_out + listed)
-        return type(self)(
-            dataset, self.fingerprints.take(kept), self.pictures[kept], self.groups[kept], self.rows[kept]
-        )
+        return type(self)(dataset, self.fingerprints.take(kept), self.links.take(kept), self.rows[kept])
 
     def predictions(self, rows: Ints, scores: Floats, repeat: int = 0, fold: int = 0) -> Predictions:
         """Return one fit's scores for some of the rows."""
@@ -92,12 +98,7 @@ class Cohort:
 
     def grouping(self) -> str:
         """Return in words how the rows are grouped."""
-        columns = {
-            "patient": self.fingerprints.patients,
-            "lesion": self.fingerprints.lesions,
-            "the group column": self.fingerprints.links,
-        }
-        links = [name for name, values in columns.items() if values.any()]
+        links = described_ids(self.fingerprints)
         copies = "copies of a picture" if self.fingerprints.thumbnails.shape[1] else "identical features"
         by = f"{', '.join(links)} and {copies}" if links else f"{copies} only (no patient or lesion ids were given)"
         return f"{len(self.rows):,} images in {len(np.unique(self.groups)):,} groups, linked by {by}"

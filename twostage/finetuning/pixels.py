@@ -8,14 +8,10 @@ import numpy as np
 from twostage._runtime.arrays import Array, Ints, Pixels, Strings
 from twostage._runtime.checkpoints import Checkpoints, digest_of
 from twostage._runtime.files import replacing
-from twostage._runtime.machine import cores
-from twostage._runtime.messages import progress
-from twostage._runtime.workers import Pool
-from twostage.data.images import THUMBNAIL, Picture, UnreadableImage, read_image
+from twostage.data.images import THUMBNAIL
 from twostage.data.records import Dataset, Fingerprints
-from twostage.embedding.images import readable
-
-_AT_ONCE = 512
+from twostage.data.signatures import SIGNATURE
+from twostage.embedding.images import decoded, readable
 
 
 @dataclass(frozen=True)
@@ -35,44 +31,28 @@ class PixelFile:
         return pixels
 
 
-def _decoded(first: int, paths: list[str], size: int) -> list[tuple[int, Picture | str]]:
-    found: list[tuple[int, Picture | str]] = []
-    for row, path in enumerate(paths, first):
-        try:
-            found.append((row, read_image(path, size)))
-        except UnreadableImage as cause:
-            found.append((row, str(cause)))
-    return found
-
-
 def _write(paths: list[str], size: int, pixels: Path) -> dict[str, Array]:
-    """Decode the images into the file. Return their thumbnails, and why any could not be read."""
+    """Decode the images into the file. Return their thumbnails and signatures, and why any could not be read."""
     thumbnails, causes = np.zeros((len(paths), 2, *THUMBNAIL), np.uint8), np.full(len(paths), "", object)
-    with replacing(pixels) as draft, draft.open("wb") as file, progress("Decoding", len(paths), "image") as bar:
-        # A bounded run at a time, or decoded images would pile up in front of a slow disk.
-        for start in range(0, len(paths), _AT_ONCE):
-            tasks = [
-                (first, paths[first : first + 8], size) for first in range(start, min(start + _AT_ONCE, len(paths)), 8)
-            ]
-            for found in Pool(cores()).run(_decoded, tasks):
-                for row, picture in found:
-                    if isinstance(picture, str):
-                        causes[row] = picture
-                    else:
-                        thumbnails[row] = picture.thumbnail
-                        file.seek(row * picture.pixels.nbytes)
-                        file.write(picture.pixels.data)
-                bar.update(len(found))
-    return {"thumbnails": thumbnails, "causes": causes.astype(str)}
+    signatures = np.zeros(len(paths), SIGNATURE)
+    with replacing(pixels) as draft, draft.open("wb") as file:
+        for row, picture in decoded(paths, size):
+            if isinstance(picture, str):
+                causes[row] = picture
+            else:
+                thumbnails[row], signatures[row] = picture.thumbnail, picture.signature
+                file.seek(row * picture.pixels.nbytes)
+                file.write(picture.pixels.data)
+    return {"thumbnails": thumbnails, "signatures": signatures, "causes": causes.astype(str)}
 
 
 def decode_once(dataset: Dataset, hashes: Strings, size: int, folder: Path) -> tuple[Dataset, Fingerprints, PixelFile]:
     """Return the readable images, decoded into `folder` unless the same files are there already."""
     store = Checkpoints(folder, ".pixels-", digest_of(hashes, size))
     store.discard_others()
-    pixels, index = store.path("rgb", ".u8"), store.load("index", "thumbnails", "causes")
+    pixels, index = store.path("rgb", ".u8"), store.load("index", "thumbnails", "signatures", "causes")
     if not (index and pixels.exists()):
         store.save("index", index := _write(dataset.paths.tolist(), size, pixels))
     dataset, kept = readable(dataset, {row: cause for row, cause in enumerate(index["causes"].tolist()) if cause})
-    fingerprints = Fingerprints.of(dataset, hashes[kept], index["thumbnails"][kept])
+    fingerprints = Fingerprints.of(dataset, hashes[kept], index["thumbnails"][kept], index["signatures"][kept])
     return dataset, fingerprints, PixelFile(pixels, np.array(kept), size)

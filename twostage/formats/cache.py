@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints, Pixels, Strings, strings
-from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut
+from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut, Links
 from twostage.errors import TwostageError
 from twostage.formats import hdf5
 from twostage.formats.embedder import Embedder
@@ -28,6 +28,10 @@ class Embedded(NamedTuple):
     thumbnail: Pixels
     features: Floats
     """(views, width)."""
+    signature: Array | None = None
+
+
+_ABSENT = "hash", "thumbnail", "features"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -62,9 +66,7 @@ class Cache:
     fingerprints: Fingerprints
     view_features: Floats
     """(N, views, width)."""
-    pictures: Ints
-    """Copies of one picture share a number."""
-    groups: Ints
+    links: Links
     stamps: Strings
     """Each file's size and times when it was read. A file with the same stamp is not read again."""
     digest: str = ""
@@ -80,7 +82,11 @@ class Cache:
 
     @property
     def searched(self) -> EarlierSearch:
-        return EarlierSearch(self.fingerprints.hashes, self.pictures)
+        return EarlierSearch(self.fingerprints.hashes, self.links)
+
+    @property
+    def groups(self) -> Ints:
+        return self.links.groups
 
     @property
     def features(self) -> Floats:
@@ -114,14 +120,14 @@ def table_arrays(dataset: Dataset) -> dict[str, Array]:
 
 def write_cache(cache: Cache) -> None:
     """Replace the file at the cache's path."""
-    arrays = {"features": cache.features, "groups": cache.groups, "pictures": cache.pictures, "stamps": cache.stamps}
+    arrays = {"features": cache.features, "stamps": cache.stamps, **cache.links._asdict()}
     if cache.embedder.views > 1:
         arrays["view_features"] = cache.view_features
     arrays |= table_arrays(cache.dataset) | fingerprint_arrays(cache.fingerprints) | cache.embedder.arrays()
     if cache.absent:
-        hashes, *columns = zip(*cache.absent, strict=True)
+        hashes, *columns, _ = zip(*cache.absent, strict=True)
         stacked = strings(hashes), *map(np.stack, columns)
-        arrays |= {f"absent/{name}": values for name, values in zip(Embedded._fields, stacked, strict=True)}
+        arrays |= {f"absent/{name}": values for name, values in zip(_ABSENT, stacked, strict=True)}
     hdf5.write(cache.path, "cache", arrays, {"embedder": cache.embedder.attribute()})
 
 
@@ -147,8 +153,9 @@ def read_cache(path: Path, *, with_absent: bool = False) -> Cache:
             metadata={name: file.array(f"metadata/{n}") for n, name in enumerate(file.array("metadata_columns"))},
             left_out=_left_out(file),
         )
-        linked = {name: file.array(name) for name in ("pictures", "groups", "stamps")}
-        columns = [dataset.paths, dataset.labels, *linked.values(), *fingerprint_arrays(fingerprints).values()]
+        links = Links(*map(file.array, ("pictures", "groups", "lookalikes" if "lookalikes" in file else "pictures")))
+        stamps = file.array("stamps")
+        columns = [dataset.paths, dataset.labels, stamps, *links, *fingerprint_arrays(fingerprints).values()]
         if view_features.shape != (len(dataset), embedder.views, embedder.width) or any(
             len(column) != len(dataset) for column in (*columns, *dataset.metadata.values())
         ):
@@ -158,7 +165,7 @@ def read_cache(path: Path, *, with_absent: bool = False) -> Cache:
         content = sorted(item for item in file.checksums.items() if item[0] not in ("paths", "stamps"))
         absent: tuple[Embedded, ...] = ()
         if with_absent and "absent" in file:
-            absent = tuple(map(Embedded, *(file.array(f"absent/{name}") for name in Embedded._fields)))
+            absent = tuple(map(Embedded, *(file.array(f"absent/{name}") for name in _ABSENT)))
     return Cache(
         absent=absent,
         path=path,
@@ -167,7 +174,8 @@ def read_cache(path: Path, *, with_absent: bool = False) -> Cache:
         fingerprints=fingerprints,
         view_features=view_features.astype(np.float32, copy=False),
         digest=hashlib.sha256(repr((embedder, content)).encode()).hexdigest()[:32],
-        **linked,
+        links=links,
+        stamps=stamps,
     )
 
 

@@ -8,10 +8,13 @@ from twostage.formats.hdf5 import Reader
 
 
 def fingerprint_arrays(fingerprints: Fingerprints, prefix: str = "") -> dict[str, Array]:
-    """Return the columns under the names that they are stored by."""
-    return {prefix + column.name: getattr(fingerprints, column.name) for column in fields(Fingerprints)}
+    """Return the columns under their names in the file."""
+    return {prefix + name: values for name, values in vars(fingerprints).items() if values is not None}
 
 
 def read_fingerprints(file: Reader, prefix: str = "") -> Fingerprints:
-    """Return the fingerprints that `roster_arrays` stored."""
-    return Fingerprints(**{column.name: file.array(prefix + column.name) for column in fields(Fingerprints)})
+    """Return the fingerprints that `fingerprint_arrays` stored."""
+    names = [
+        column.name for column in fields(Fingerprints) if column.default is not None or prefix + column.name in file
+    ]
+    return Fingerprints(**{name: file.array(prefix + name) for name in names})

@@ -164,7 +164,9 @@ def predict(
             cache = read_cache(sources[0])
             model.embedder.require_same(cache.embedder, model.path, cache.path)
         dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column)
-        fingerprints = Fingerprints.of(dataset, cache.fingerprints.hashes, cache.fingerprints.thumbnails)
+        fingerprints = Fingerprints.of(
+            dataset, cache.fingerprints.hashes, cache.fingerprints.thumbnails, cache.fingerprints.signatures
+        )
         return _apply(model, dataset, fingerprints, cache.view_features, cache.searched, labels_given=bool(labels))
     backbone_of(model.embedder, model.path)
     dataset = load_dataset(sources, labels=labels, parameter="inputs", id_column=id_column, label_column=label_column)
