@@ -117,7 +117,7 @@ def embed_dataset(
     known: Iterable[Embedded] = (),
     keep: Callable[[Embedded], None] = lambda image: None,
 ) -> tuple[Dataset, Fingerprints, Floats, list[int]]:
-    """Return the readable rows, their roster, their features and their positions. `known` images are not embedded."""
+    """Return the readable rows with their fingerprints, features and positions. `known` images are not embedded."""
     features = np.empty((len(dataset), embedder.views, embedder.width), np.float32)
     thumbnails = np.empty((len(dataset), 2, *THUMBNAIL), np.uint8)
     signatures, unsigned = np.zeros(len(dataset), SIGNATURE), list[int]()
@@ -152,6 +152,6 @@ def embed_dataset(
     log.info(f"Embedded {len(waiting) - len(causes):,} images; reused {len(dataset) - len(waiting):,}.")
     dataset, kept = readable(dataset, causes)
     if causes:
-        found, thumbnails, features, signatures = (column[kept] for column in (found, thumbnails, features, signatures))
+        found, thumbnails, features, signatures = found[kept], thumbnails[kept], features[kept], signatures[kept]
     announce(dataset.left_out)
     return dataset, Fingerprints.of(dataset, found, thumbnails, signatures), features, kept
