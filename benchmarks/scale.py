@@ -17,7 +17,7 @@ from twostage.sampling.techniques import BY_NAME
 ALL_PAIRS = [name for name, technique in BY_NAME.items() if technique.all_pairs]
 COPY_SEARCH = """
 import sys, numpy
-from twostage.data.duplicates.copies import find_copies
+from twostage.data.duplicates.thumbnails import find_copies
 thumbnails = numpy.load(sys.argv[1])
 find_copies(thumbnails, numpy.arange(len(thumbnails)) < int(sys.argv[2]), lambda *pairs: None)
 """

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from twostage._runtime.arrays import strings
-from twostage.data.duplicates import copies
+from twostage.data.duplicates import thumbnails as copies
 from twostage.data.groups import link, overlap
 from twostage.data.images import read_image
 from twostage.data.records import EarlierSearch, Fingerprints

@@ -1,38 +1,65 @@
-"""One BLAS thread per task: the number of threads changes the bits of a matrix product."""
+"""One thread per task inside libraries, whose thread counts are settings of the whole process."""
 
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from threadpoolctl import threadpool_limits
 
-_lock = threading.Lock()
-_limits = ExitStack()
-_users = 0
+
+class _Setting:
+    """A setting that `apply` makes when the first thread enters, and that is undone when the last one leaves."""
+
+    def __init__(self, apply: Callable[[ExitStack], None]) -> None:
+        self._apply, self._lock, self._undo, self._users = apply, threading.Lock(), ExitStack(), 0
+
+    @contextmanager
+    def held(self, module: str) -> Iterator[None]:
+        with self._lock:
+            # Imported under the lock: threads that import one package at once can see it half made.
+            import_module(module)
+            if not self._users:
+                self._apply(self._undo)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
+
+
+@_Setting
+def _blas(undo: ExitStack) -> None:
+    undo.enter_context(threadpool_limits(1, "blas"))
+    # What the samplers warn of is checked afterwards and becomes a note. Filters are the whole process's too.
+    undo.enter_context(warnings.catch_warnings())
+    warnings.filterwarnings("ignore", module="imblearn|sklearn")
+
+
+@_Setting
+def _opencv(undo: ExitStack) -> None:
+    import cv2
+
+    undo.callback(cv2.setNumThreads, cv2.getNumThreads())
+    cv2.setNumThreads(1)
 
 
 @contextmanager
 def one_thread(*, samplers: bool = False) -> Iterator[None]:
-    """Limit BLAS for as long as any thread of this process is inside. The setting is the whole process's.
+    """Limit BLAS to one thread, since the number of threads changes the bits of a matrix product.
 
     Set `samplers` where imbalanced-learn will run, so that the libraries which it loads are limited too.
     """
-    global _users
-    with _lock:
-        # Imported under the lock: threads that import one package at once can see it half made.
-        import_module("imblearn" if samplers else "scipy.linalg")
-        if not _users:
-            _limits.enter_context(threadpool_limits(1, "blas"))
-            # What the samplers warn of is checked afterwards and becomes a note. Filters are the whole process's too.
-            _limits.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", module="imblearn|sklearn")
-        _users += 1
-    try:
+    with _blas.held("imblearn" if samplers else "scipy.linalg"):
         yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limits.close()
+
+
+@contextmanager
+def one_opencv_thread() -> Iterator[None]:
+    """Limit OpenCV to one thread. On small images, more threads only add to the work."""
+    with _opencv.held("cv2"):
+        yield

@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from twostage._runtime.arrays import Ints, Mask, Strings
-from twostage.data.duplicates.copies import find_copies
+from twostage.data.duplicates.sets import first_rows, join
+from twostage.data.duplicates.thumbnails import find_copies
 from twostage.data.identifiers import firsts, id_links, named_copies, shared_ids
 from twostage.data.records import EarlierSearch, Fingerprints, Links
 
@@ -15,21 +16,40 @@ def link(fingerprints: Fingerprints, earlier: EarlierSearch | None = None) -> Li
 
     Images that were searched `earlier` are not compared with each other again.
     """
-    everyone = np.arange(len(fingerprints.ids))
-    known = (
-        _carried_over(fingerprints.hashes, earlier.hashes, earlier.links.pictures)
-        if earlier
-        else np.full(len(everyone), -1)
-    )
-    pictures, rows = firsts(fingerprints.hashes), np.flatnonzero(known >= 0)
-    find_copies(fingerprints.thumbnails, known < 0, partial(_join, pictures))
-    _, first, which = np.unique(known[rows], return_index=True, return_inverse=True)
-    _join(pictures, rows, rows[first[which]])
-    lookalikes = pictures.copy()
+    everyone, named = np.arange(len(fingerprints.ids)), named_copies(fingerprints)
+    pictures, lookalikes = _from_pixels(fingerprints, earlier)
+    # A name that gives an image's source settles what the pixels left open.
+    join(pictures, everyone, first_rows(named * len(everyone) + lookalikes))
     groups = lookalikes.copy()
-    for pairs in ((everyone, named_copies(fingerprints)), *id_links(fingerprints)):
-        _join(groups, *pairs)
+    for pairs in ((everyone, named), *id_links(fingerprints)):
+        join(groups, *pairs)
     return Links(*(np.unique(roots, return_inverse=True)[1] for roots in (pictures, groups, lookalikes)))
+
+
+def _from_pixels(fingerprints: Fingerprints, earlier: EarlierSearch | None) -> tuple[Ints, Ints]:
+    """Return for each row the first of its copies, and the first of its look-alikes."""
+    pictures, fresh = firsts(fingerprints.hashes), np.ones(len(fingerprints.ids), bool)
+    lookalikes = pictures.copy()
+    if earlier:
+        old = _earlier_rows(fingerprints.hashes, earlier)
+        fresh, rows = old < 0, np.flatnonzero(old >= 0)
+        for sets, numbers in (pictures, earlier.links.pictures), (lookalikes, earlier.links.lookalikes):
+            join(sets, rows, rows[first_rows(numbers[old[rows]])])
+    find_copies(fingerprints.thumbnails, fresh, partial(join, pictures))
+    join(lookalikes, np.arange(len(pictures)), pictures)
+    if fingerprints.signatures is not None and fresh.any():
+        from twostage.data.duplicates.search import search_within
+
+        search_within(fingerprints.signatures["appearance"], fresh, pictures, lookalikes)
+    return pictures, lookalikes
+
+
+def _earlier_rows(hashes: Strings, earlier: EarlierSearch) -> Ints:
+    """Return each row's old row, or -1 where it is new or its set has lost an image that may have held it together."""
+    present, sets = set(hashes), earlier.links.lookalikes
+    whole = np.flatnonzero(~np.isin(sets, sets[[digest not in present for digest in earlier.hashes]]))
+    row_of = dict(zip(earlier.hashes[whole], whole.tolist(), strict=True))
+    return np.array([row_of.get(digest, -1) for digest in hashes], np.int64)
 
 
 def matches(ours: Fingerprints, other: Fingerprints) -> tuple[Ints, Mask]:
@@ -43,32 +63,20 @@ def matches(ours: Fingerprints, other: Fingerprints) -> tuple[Ints, Mask]:
         thumbnails = np.concatenate([other.thumbnails[:, :views], ours.thumbnails[rows, :views]])
         # Every pair across the two sets has a row in the smaller set, so only that one's pairs are searched.
         fresh = np.repeat([counts[0] <= counts[1], counts[0] > counts[1]], counts)
-        find_copies(thumbnails, fresh, partial(_join, pictures))
+        find_copies(thumbnails, fresh, partial(join, pictures))
         found[rows] = np.where(pictures[counts[0] :] < counts[0], pictures[counts[0] :], -1)
-    return found, found >= 0
+    is_copy, rows = found >= 0, np.flatnonzero(found < 0)
+    if len(rows) and len(other.ids) and ours.signatures is not None and other.signatures is not None:
+        from twostage.data.duplicates.search import search_between
+
+        found[rows], is_copy[rows] = search_between(ours.signatures["appearance"], rows, other.signatures["appearance"])
+    return found, is_copy
 
 
 def overlap(ours: Fingerprints, other: Fingerprints) -> Strings:
     """Return for each row "", or the first of "picture", "id", "lesion", "patient" and "group" that `other` shares."""
     found, is_copy = matches(ours, other)
     shared = shared_ids(ours, other)
-    shared[(found >= 0) & (shared == "")] = "lesion"
+    shared[(found >= 0) & (shared != "id")] = "lesion"
     shared[is_copy] = "picture"
     return shared
-
-
-def _carried_over(hashes: Strings, old_hashes: Strings, old_pictures: Ints) -> Ints:
-    """Return each row's old picture, or -1 where it is new or its picture has lost what may have held it together."""
-    present = set(hashes)
-    broken = np.isin(old_pictures, old_pictures[[digest not in present for digest in old_hashes]])
-    whole = dict(zip(old_hashes[~broken], old_pictures[~broken].tolist(), strict=True))
-    return np.array([whole.get(digest, -1) for digest in hashes], np.int64)
-
-
-def _join(roots: Ints, left: Ints, right: Ints) -> None:
-    """Merge the sets of each pair of rows, in place. `roots` holds the first row of each row's set."""
-    while (apart := roots[left] != roots[right]).any():
-        left, right = roots[left[apart]], roots[right[apart]]
-        np.minimum.at(roots, np.maximum(left, right), np.minimum(left, right))
-        while not np.array_equal(above := roots[roots], roots):
-            roots[:] = above

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from twostage._runtime.arrays import Array, Pixels
 from twostage.data.acquisition import acquisition_of
+from twostage.data.duplicates.keypoints import appearance_of
 from twostage.data.resizing import resized
 from twostage.data.signatures import SIGNATURE
 
@@ -66,7 +67,9 @@ def read_image(path: str, size: int) -> Picture:
     pixels = np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(size, size, 3)
     signature = np.zeros((), SIGNATURE)
     signature["acquisition"] = acquisition_of(source, full_size, pixels)
-    return Picture(_digest(content), pixels, _thumbnail(image, aspect), signature)
+    grey = image.convert("L")
+    signature["appearance"] = appearance_of(np.asarray(grey), aspect)
+    return Picture(_digest(content), pixels, _thumbnail(grey, aspect), signature)
 
 
 def _digest(content: bytes) -> str:
@@ -138,8 +141,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _thumbnail(image: Image.Image, aspect: float) -> Pixels:
-    grey = image.convert("L")
+def _thumbnail(grey: Image.Image, aspect: float) -> Pixels:
     side = grey.width
     left, top = side * max(0, 1 - 1 / aspect) / 2, side * max(0, 1 - aspect) / 2
     boxes = (0, 0, side, side), (left, top, side - left, side - top)

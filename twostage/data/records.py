@@ -131,6 +131,11 @@ class Fingerprints:
             links=dataset.links,
         )
 
+    @property
+    def lacks_keypoints(self) -> bool:
+        """Whether these are images in which only resized copies can be found."""
+        return self.signatures is None and self.thumbnails.shape[1] > 0
+
     def take(self, rows: Array) -> Self:
         """Return the given rows."""
         return replace(self, **{name: values[rows] for name, values in vars(self).items() if values is not None})

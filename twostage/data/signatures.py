@@ -3,5 +3,6 @@
 import numpy as np
 
 from twostage.data.acquisition import ACQUISITION
+from twostage.data.duplicates.keypoints import APPEARANCE
 
-SIGNATURE = np.dtype([("acquisition", ACQUISITION)])
+SIGNATURE = np.dtype([("acquisition", ACQUISITION), ("appearance", APPEARANCE)])

@@ -60,13 +60,15 @@ def _store(
     """Link the rows into groups and write the cache, unless nothing has changed."""
     if old and len(absent) == len(old.absent) and _is_unchanged(old, dataset, fingerprints, stamps):
         return old
+    # A cache from before release 0.2 was never searched by keypoints.
+    earlier = old.searched if old and not old.fingerprints.lacks_keypoints else None
     cache = Cache(
         path=output,
         embedder=embedder,
         dataset=dataset,
         fingerprints=fingerprints,
         view_features=features,
-        links=link(fingerprints, old.searched if old else None),
+        links=link(fingerprints, earlier),
         stamps=stamps,
         absent=absent,
     )

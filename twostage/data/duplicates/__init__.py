@@ -1,1 +1,1 @@
-"""Finding the same picture twice from its pixels."""
+"""Finding one picture or one lesion twice from its pixels."""

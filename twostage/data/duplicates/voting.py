@@ -1,0 +1,174 @@
+"""Proposing pairs of images that may show one lesion, in time that grows about as the number of images does.
+
+Each keypoint votes for the images that hold its nearest descriptors. Those are found in an inverted file: two levels
+of k-means, of which a descriptor visits two cells each. A descriptor and its mirror image share their cells.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from twostage._runtime.arrays import Array, Floats, Ints, Mask
+from twostage._runtime.workers import Pool
+from twostage.data.duplicates.keypoints import KEYPOINTS, MIRROR, TERMS, unit
+
+_CELL = 512
+"""The number of descriptors in an average cell."""
+_PROBES = 2
+_NEAREST = 2
+_MIN_VOTES = 4
+_BLOCK = 1 << 18
+"""The number of similarities that are computed at once: few enough to stay in the processor's cache."""
+_VOTERS_AT_ONCE = 512
+_SIGNS = np.stack([np.ones(TERMS), MIRROR]).astype(np.int8)
+
+
+class Proposals(NamedTuple):
+    """Pairs of images, each with the way in which the second seems to be turned."""
+
+    rows: Ints
+    others: Ints
+    mirrored: Mask
+    votes: Array
+    """Complex: the number of votes, in the direction of the angle that they agree on."""
+    ranks: Ints
+    """0 for the row's most voted pair, 1 for its next, and so on."""
+
+    def take(self, pairs: Array) -> "Proposals":
+        return self._make(column[pairs] for column in self)
+
+
+class _Branch(NamedTuple):
+    """The descriptors under one centre of the first level."""
+
+    centres: Floats
+    cells: list[Ints]
+    """For each centre, its descriptors' numbers, doubled, plus one for those that lie here as their mirror image."""
+
+
+class KeypointIndex:
+    """The keypoints of a set of images. It is built only as finely as is worth while for that many `voters`."""
+
+    def __init__(self, appearances: Array, voters: int, pool: Pool) -> None:
+        self._angles, self._pool = appearances["angles"].ravel(), pool
+        self._descriptors = appearances["descriptors"].reshape(-1, TERMS)
+        present = np.flatnonzero(self._descriptors.any(axis=1))
+        cells = max(1, min(len(present) / _CELL, (voters * KEYPOINTS / 8) ** (2 / 3)))
+        self._cell_size = max(_CELL, round(len(present) / cells))
+        self._centres = _k_means(self._descriptors, present, round(cells**0.5))
+        homes = _by_cell(self._descriptors, present, self._centres, 1)
+        self._branches = dict(pool.run(self._branch, enumerate(entries for entries, _ in homes)))
+
+    def _branch(self, number: int, entries: Ints) -> tuple[int, _Branch]:
+        vectors, everyone = _turned(self._descriptors, entries), np.arange(len(entries))
+        centres = _k_means(vectors, everyone, max(1, round(len(entries) / self._cell_size)))
+        # A cell far above the usual size is full of one frame or ruler. Cutting it short keeps the search linear.
+        cells = [found[: 8 * self._cell_size] for found, _ in _by_cell(vectors, everyone, centres, 1)]
+        return number, _Branch(centres, [entries[found // 2] ^ found % 2 for found in cells])
+
+    def propose(self, appearances: Array, voters: Ints, own: Ints, sets: Ints, most: int) -> Proposals:
+        """Return up to `most` pairs for each of these rows of `appearances`.
+
+        A voter passes over the indexed images whose number in `sets` is its `own`.
+        """
+        descriptors = appearances["descriptors"][voters].reshape(-1, TERMS)
+        shape = len(descriptors), _PROBES, _PROBES, _NEAREST
+        nearest, similarity = np.zeros(shape, np.int32), np.zeros(shape, np.float16)
+        own, sets = own.astype(np.int32), sets.astype(np.int32)
+
+        def search(number: int, entries: Ints, first_probes: Ints) -> None:
+            branch, vectors = self._branches[number], _turned(descriptors, entries)
+            visits = _by_cell(vectors, np.arange(len(entries)), branch.centres, _PROBES)
+            for members, (visitors, probes) in zip(branch.cells, visits, strict=True):
+                if len(members) and len(visitors):
+                    asking = entries[visitors // 2] ^ visitors % 2
+                    at, values = _largest(
+                        unit(_turned(descriptors, asking)),
+                        unit(_turned(self._descriptors, members)),
+                        _NEAREST,
+                        (own[asking // (2 * KEYPOINTS)], sets[members // (2 * KEYPOINTS)]),
+                    )
+                    slots = asking // 2, first_probes[visitors // 2], probes
+                    nearest[slots], similarity[slots] = members[at] ^ asking[:, None] % 2, values
+
+        def count(start: int) -> Proposals:
+            part = slice(start * KEYPOINTS, (start + _VOTERS_AT_ONCE) * KEYPOINTS)
+            angles = appearances["angles"][voters[start : start + _VOTERS_AT_ONCE]].ravel()
+            found = _counted(nearest[part], similarity[part], angles, self._angles, most)
+            return found._replace(rows=voters[found.rows + start])
+
+        branches = _by_cell(descriptors, np.flatnonzero(descriptors.any(axis=1)), self._centres, _PROBES)
+        list(self._pool.run(search, [(number, *visits) for number, visits in enumerate(branches)]))
+        blocks = self._pool.run(count, zip(range(0, len(voters), _VOTERS_AT_ONCE)))
+        found = Proposals(*map(np.concatenate, zip(*blocks, strict=True)))
+        return found.take(np.lexsort((found.rows, found.ranks)))
+
+
+def _counted(nearest: Ints, similarity: Array, angles: Array, their_angles: Array, most: int) -> Proposals:
+    """Return the pairs with the most votes. Votes add up as far as they agree on the angle between the two images."""
+    nearest, similarity = nearest.reshape(len(angles), -1), similarity.astype(np.float32).reshape(len(angles), -1)
+    cast, distances = similarity > 0, 1.02 - np.maximum(similarity, 0)
+    # A neighbour counts for more the further it is ahead of the keypoint's other neighbours.
+    usual = (distances * cast).sum(axis=1) / np.maximum(cast.sum(axis=1), 1).astype(np.float32)
+    keypoints, found = np.nonzero(cast)[0], nearest[cast].astype(np.int64)
+    weights, mirrored, angles = usual[keypoints] / distances[cast], found % 2, angles.astype(np.float32)[keypoints]
+    turns = their_angles[found // 2] + np.where(mirrored, angles, -angles)
+    ballots = keypoints // KEYPOINTS << 32 | found // (2 * KEYPOINTS) << 1 | mirrored
+    pairs, pair_of = np.unique(ballots, return_inverse=True)
+    votes = np.bincount(pair_of, weights * np.cos(turns)) + 1j * np.bincount(pair_of, weights * np.sin(turns))
+    enough = np.flatnonzero(abs(votes) >= _MIN_VOTES)
+    order = enough[np.lexsort((-abs(votes[enough]), pairs[enough] >> 32))]
+    rows, others = np.divmod(pairs[order], 1 << 32)
+    ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    return Proposals(rows, others // 2, others % 2 == 1, votes[order], ranks).take(ranks < most)
+
+
+def _turned(descriptors: Array, entries: Ints) -> Array:
+    """Return descriptor `entry // 2` for each entry, mirrored where the entry is odd."""
+    return descriptors.take(entries // 2, axis=0) * _SIGNS.take(entries % 2, axis=0)
+
+
+def _largest(left: Floats, right: Floats, count: int, sets: tuple[Ints, Ints] | None = None) -> tuple[Ints, Floats]:
+    """Return the places and values of the largest dot products of each left row with right rows of another set."""
+    places, values = np.empty((len(left), count), np.int64), np.empty((len(left), count), np.float32)
+    step = max(16, _BLOCK // len(right))
+    for start in range(0, len(left), step):
+        part = slice(start, start + step)
+        products = left[part] @ right.T
+        if sets:
+            np.copyto(products, -np.inf, where=sets[0][part, None] == sets[1])
+        rows = np.arange(len(products))
+        for rank in range(count):
+            places[part, rank] = best = products.argmax(axis=1)
+            values[part, rank] = products[rows, best]
+            products[rows, best] = -np.inf
+    return places, values
+
+
+def _with_mirrors(centres: Floats) -> Floats:
+    """Return each centre followed by its mirror image."""
+    return (centres[:, None] * _SIGNS).reshape(-1, TERMS)
+
+
+def _k_means(descriptors: Array, rows: Ints, count: int) -> Floats:
+    """Return unit centres, from a sample of the rows. Each stands for its mirror image as well."""
+    if not len(rows):
+        return np.zeros((count, TERMS), np.float32)
+    sample = descriptors[np.random.default_rng(0).choice(rows, 32 * count)]
+    centres = unit(sample[:count])
+    for _ in range(4):
+        best = (unit(sample) @ _with_mirrors(centres).T).argmax(axis=1)
+        centres = (best // 2 == np.arange(count)[:, None]) @ unit(sample * _SIGNS[best % 2])
+        centres /= np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1e-6)
+    return centres
+
+
+def _by_cell(descriptors: Array, rows: Ints, centres: Floats, probes: int) -> list[tuple[Ints, Ints]]:
+    """Return for each centre the entries (see `_turned`) that have it among their nearest, and in which place."""
+    both, best = _with_mirrors(centres), np.empty((len(rows), probes), np.int16)
+    for start in range(0, len(rows), _BLOCK):
+        best[start : start + _BLOCK] = _largest(unit(descriptors[rows[start : start + _BLOCK]]), both, probes)[0]
+    cells = best.ravel() // 2
+    order = cells.argsort(kind="stable")
+    entries, ends = 2 * rows[order // probes] + best.ravel()[order] % 2, np.bincount(cells, minlength=len(centres))
+    return list(zip(*(np.split(x, ends.cumsum()[:-1]) for x in (entries, order % probes)), strict=True))
