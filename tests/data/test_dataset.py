@@ -177,11 +177,6 @@ def test_metadata_joins_class_folders_and_can_hold_the_label(tree, table):
     assert names(load_dataset([root], metadata=metadata, label_column="grade")) == ["high", "low"]
 
 
-def test_lesions_numbered_within_patients_are_pointed_out(load, notices):
-    load("image,label,patient,lesion\ni1,a,P,1\ni2,b,Q,1\n")
-    assert 'share a lesion id ("1")' in notices.text
-
-
 def test_relabel_replaces_labels_and_keeps_rows_and_groups(table):
     before = replace(rows_without_files(["c", "a", "b"]), left_out=(LeftOut("x.jpg", "unreadable"),))
     before = relabel(before, labels=table("id,label,patient\na,old,P\nb,old,Q\ngone,old,R"))

@@ -15,8 +15,7 @@ LABEL = re.compile(
     r"(true|class)?(labels?|class(es)?|targets?|category|dx|diagnosis|diagnostic)(name|id|idx|index|code|\d+)?"
     r"|y|ytrue|gt|truth|groundtruth|benignmalignant"
 )
-PATIENT = re.compile(r"(patient|subject|participant)(id|no|nr|number|code)?")
-LESION = re.compile(r"lesion(id|no|nr|number|code)?")
+PATIENT_OR_LESION = re.compile(r"(patient|subject|participant|lesion)(id|no|nr|number|code)?")
 GROUP = re.compile(r"groups?(id)?")
 DESCRIPTIVE = re.compile(
     r"age(approx|years)?|sex|gender|anatomsite.*|locali[sz]ation|site|split|set|subset|k?fold|dxtype|notes?|comments?"
@@ -24,24 +23,22 @@ DESCRIPTIVE = re.compile(
 )
 """Columns that are never taken for the label or for a feature."""
 
+NUMBERED_IMAGE = re.compile(
+    r"(image|img|isic|file|photo|picture|duplicate)(id|name|path)?([1-9ab]|left|right)(id|name|path)?"
+    r"|(first|second|left|right)(image|img|file)(id|name)?"
+)
+ORIGINAL = re.compile(r"(original|kept)(image|file)?(id|name)?")
+DUPLICATE = re.compile(r"(duplicate|dup)(of|image|file)?(id|name)?|copyof|(image|isic)(id|name)?(paired|duplicate)")
+SAME = re.compile(r"(is)?(duplicate|same|match)")
+"""In a list of pairs, a column that says whether a row's two files are one picture."""
+
 _INDEX = re.compile(r"|index|idx|row|no|level0")
-_ROLES = (IMAGE, ID, LABEL, PATIENT, LESION)
+_ROLES = (IMAGE, ID, LABEL, PATIENT_OR_LESION, NUMBERED_IMAGE)
 
 
 def named(table: Table, *patterns: re.Pattern[str]) -> list[str]:
     """Return the columns whose names fit any of the patterns."""
     return [name for name in table.columns if any(pattern.fullmatch(column_key(name)) for pattern in patterns)]
-
-
-def group_columns(table: Table, besides: list[str]) -> dict[str, str]:
-    """Return the columns that give a Dataset's `patients` and `lesions`. `patient_id` is preferred to `patient`."""
-    found = {
-        field: [name for name in named(table, pattern) if name not in besides]
-        for field, pattern in (("patients", PATIENT), ("lesions", LESION))
-    }
-    return {
-        field: max(names, key=lambda name: column_key(name).endswith("id")) for field, names in found.items() if names
-    }
 
 
 def is_heading(cell: str, given: Iterable[str | None] = ()) -> bool:

@@ -3,25 +3,29 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from twostage._runtime.arrays import Strings, strings
+from twostage._runtime.arrays import strings
 from twostage._runtime.files import StrPath
 from twostage._runtime.messages import log
 from twostage.data import columns
 from twostage.data.folders import find_images, folder_classes, folder_splits
+from twostage.data.id_columns import field_of
+from twostage.data.joining import join_tables
 from twostage.data.labels import Labels, column_labels, encode, find_labels, tidy
-from twostage.data.matching import ImageLookup, Match
-from twostage.data.names import group_key
+from twostage.data.linking import Answers, choose_ids, find_ids, over, with_ids
+from twostage.data.matching import Match
+from twostage.data.names import column_key
 from twostage.data.records import SPLIT_COLUMN, Dataset, LeftOut
-from twostage.data.tables import read_table
+from twostage.data.tables import Table
 from twostage.errors import TwostageError, blaming
 
 NO_IMAGE = "a label without an image"
 TWO_LABELS = "the labels of an id that has several"
 NOT_ONE_HOT = "a table row that marks several classes or none"
+
+_OWN_IDS = "their rows"
 
 
 def load_dataset(
@@ -33,10 +37,11 @@ def load_dataset(
     label_column: str | None = None,
     group_column: str | None = None,
     parameter: str = "images",
+    ask: bool = True,
 ) -> Dataset:
     """Return a row for each image file, in the order of their paths, labelled by the table or by class folders.
 
-    `parameter` is what an error calls `images`.
+    `parameter` is what an error calls `images`. `ask` is as for `relabel`.
     """
     with blaming(parameter):
         found = find_images(images)
@@ -65,6 +70,8 @@ def load_dataset(
         id_column=id_column,
         label_column=label_column,
         group_column=group_column,
+        found_tables=found.tables,
+        ask=ask,
     )
 
 
@@ -76,81 +83,68 @@ def relabel(
     id_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    found_tables: Sequence[str] = (),
+    ask: bool = True,
 ) -> Dataset:
-    """Return the same rows joined to the tables. A label table replaces all labels; other columns add to the old."""
-    matches = _read_tables(dataset, {"labels": labels, "metadata": metadata}, id_column, [label_column, group_column])
-    link_table, link = _locate(matches, group_column, "--group-column")
-    label_table, label = _locate(matches, label_column, "--label-column")
-    if labels and not label_column:
-        label_table = matches[0]
-    known = {field: getattr(dataset, field) for field in ("patients", "lesions", "links")}
+    """Return the same rows joined to the tables. A label table replaces all labels; other columns add to the old.
+
+    `found_tables` lie among the images. A command without --group-column cannot `ask` whether a column holds ids,
+    and leaves the rows' own columns as they were judged before.
+    """
+    paths, headings = {"labels": labels, "metadata": metadata}, [label_column, *(group_column or "").split(",")]
+    matches, pairs = join_tables(dataset, paths, found_tables, id_column, headings)
+    own = [_own_columns(dataset)] if ask and dataset.metadata.keys() - {SPLIT_COLUMN} else []
+    answers = Answers.read(group_column, [match.table for match in matches + own])
+    dataset, label_table, label_names = _labelled(dataset, matches, label_column, answers, from_first=bool(labels))
+    found = []
+    for match in matches + own:
+        taken = [*columns.index_columns(match.table), *(label_names if match.table is label_table else ())]
+        free = [name for name in match.table.columns if name not in taken or column_key(name) in answers.wanted]
+        found += find_ids(match, free, answers, len(dataset))
+    chosen = choose_ids(dataset, found, answers, ask=ask)
     extra = dict(dataset.metadata)
     # The label table goes last, so that its values win.
-    for match in reversed(matches):
+    for match in reversed(matches + own):
         table = match.table
-        groups = {"links": link} if match is link_table else {}
-        label_names = []
-        if match is label_table:
-            found = column_labels(table, label) if label else find_labels(table, [match.column, *groups.values()])
-            label_names = found.columns
-            dataset = _with_labels(dataset, match, found)
-        groups |= columns.group_columns(table, besides=label_names)
-        _log_columns(match, label_names, list(dict.fromkeys(groups.values())))
-        for field, name in groups.items():
-            known[field] = _over(_group_ids(match, name, len(dataset)), known[field])
-        used = {match.column, *columns.index_columns(table), *label_names, *groups.values()}
+        ids = [column.name for column in chosen if column.table is table]
+        named = [name for name in ids if column_key(name) in answers.wanted]
+        moved = list(dict.fromkeys(named + [name for name in ids if field_of(name) != "links"]))
+        taken = label_names if table is label_table else []
+        if match.column != _OWN_IDS or ids:
+            _log_columns(match, taken, list(dict.fromkeys(moved + ids)))
+        used = {match.column, *columns.index_columns(table), *taken, *moved}
         for name in [name for name in table.columns if name not in used]:
-            extra[name] = _over(_spread(match, table.columns.pop(name), len(dataset))[0], extra.get(name))
-    dataset = replace(dataset, **known, metadata=extra)
-    _log_gaps(dataset)
+            extra[name] = over(match.spread(table.columns.pop(name), len(dataset))[0], extra.get(name))
+    dataset = replace(with_ids(dataset, chosen, answers, pairs), metadata=extra)
+    if dataset.classes and len(unlabelled := dataset.ids[dataset.labels < 0]):
+        log.warning(f"No label for {len(unlabelled):,} of {len(dataset):,} images (such as {unlabelled[0]}).")
     return dataset
 
 
-def _locate(matches: list[Match], wanted: str | None, option: str) -> tuple[Match | None, str]:
-    if not wanted:
-        return None, ""
-    table, name = columns.locate([match.table for match in matches], wanted, option)
-    return next(match for match in matches if match.table is table), name
+def _own_columns(dataset: Dataset) -> Match:
+    """Return the columns that came with imported features, as one more table."""
+    table = Table("the features", dataset.metadata | {_OWN_IDS: dataset.ids})
+    return Match(table, _OWN_IDS, np.arange(len(dataset)))
 
 
-def _over(new: Strings, old: Strings | None) -> Strings:
-    return new if old is None else np.where(new == "", old, new)
-
-
-def _read_tables(
-    dataset: Dataset, paths: dict[str, StrPath | None], id_column: str | None, given: list[str | None]
-) -> list[Match]:
-    if not any(paths.values()):
-        return []
-    lookup = ImageLookup(np.where(dataset.paths == "", dataset.ids, dataset.paths).tolist())
-    is_heading = partial(columns.is_heading, given=[id_column, *given])
-    tables = []
-    for parameter, path in paths.items():
-        if path:
-            with blaming(parameter):
-                tables.append(read_table(path, is_heading=is_heading, is_id=lookup.__contains__))
-    if id_column:
-        columns.locate(tables, id_column, "--id-column")
-    return [lookup.match(table, table.find(id_column) if id_column else None) for table in tables]
-
-
-def _spread(match: Match, values: Strings, count: int) -> tuple[Strings, dict[int, list[str]]]:
-    """Return a column's value for each image, and the values of each image whose rows disagree."""
-    rows = np.flatnonzero((match.images >= 0) & (values != ""))
-    images, values = match.images[rows], values[rows]
-    spread = np.full(count, "", dtype=object)
-    spread[images] = values
-    rivals: dict[int, set[str]] = {}
-    for row in np.flatnonzero(spread[images] != values):
-        rivals.setdefault(images[row], {spread[images[row]]}).add(values[row])
-    disputes = {image: sorted(rivals[image]) for image in sorted(rivals)}
-    for image, choices in disputes.items():
-        spread[image] = choices[0]
-    return spread, disputes
+def _labelled(
+    dataset: Dataset, matches: list[Match], label_column: str | None, answers: Answers, *, from_first: bool
+) -> tuple[Dataset, Table | None, list[str]]:
+    """Return the dataset with the labels of the named column or the first table, and the table and columns used."""
+    if label_column:
+        table, name = columns.locate([match.table for match in matches], label_column, "--label-column")
+        match, labels = next(match for match in matches if match.table is table), column_labels(table, name)
+    elif from_first:
+        match = matches[0]
+        answered = [name for name in match.table.columns if column_key(name) in answers.wanted + answers.declined]
+        labels = find_labels(match.table, [match.column, *answered])
+    else:
+        return dataset, None, []
+    return _with_labels(dataset, match, labels), match.table, labels.columns
 
 
 def _with_labels(dataset: Dataset, match: Match, labels: Labels) -> Dataset:
-    names, disputes = _spread(match, labels.values, len(dataset))
+    names, disputes = match.spread(labels.values, len(dataset))
     names[list(disputes)] = ""
     names[[image for row, marked in labels.faults if (image := match.images[row]) >= 0 and marked != "none"]] = ""
     ids = match.table.columns[match.column]
@@ -169,37 +163,9 @@ def _with_labels(dataset: Dataset, match: Match, labels: Labels) -> Dataset:
     return replace(dataset, labels=codes, classes=classes, left_out=tuple(left_out))
 
 
-def _group_ids(match: Match, name: str, count: int) -> Strings:
-    values = match.table.columns[name]
-    known = {value: value if group_key(value) else "" for value in set(values)}
-    spread, disputes = _spread(match, strings(map(known.__getitem__, values)), count)
-    for image, choices in disputes.items():
-        if len(set(map(group_key, choices))) > 1:
-            image_id = match.table.columns[match.column][match.images == image][0]
-            raise TwostageError(
-                f'{match.table.name} gives {image_id} several values of "{name}": {columns.listing(choices)}. '
-                "Keep the row that is right."
-            )
-    return spread
-
-
 def _log_columns(match: Match, labels: list[str], groups: list[str]) -> None:
     chosen = [f'ids from "{match.column}"']
     if labels:
         chosen.append(f"labels from {'the one-hot columns ' * (len(labels) > 1)}{columns.listing(labels)}")
     chosen.append(f"groups from {columns.listing(groups)}" if groups else "no patient, lesion or group column")
     log.info(f"{match.table.name}: {'; '.join(chosen)}.")
-
-
-def _log_gaps(dataset: Dataset) -> None:
-    if dataset.classes and len(unlabelled := dataset.ids[dataset.labels < 0]):
-        log.warning(f"No label for {len(unlabelled):,} of {len(dataset):,} images (such as {unlabelled[0]}).")
-    if any(dataset.patients):
-        owners = Counter(
-            lesion for lesion, patient in set(zip(dataset.lesions, dataset.patients, strict=True)) if patient
-        )
-        if shared := sorted(lesion for lesion, count in owners.items() if lesion and count > 1):
-            log.warning(
-                f"Patients who share a lesion id ({columns.listing(shared, 3)}) are put in one group. "
-                "If lesions are numbered within each patient, rename the lesion column."
-            )

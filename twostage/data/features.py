@@ -13,6 +13,7 @@ from twostage._runtime.arrays import Array, Floats, Strings, strings
 from twostage._runtime.files import StrPath
 from twostage._runtime.messages import log
 from twostage.data import columns
+from twostage.data.id_columns import field_of, preferred_first, read_heading
 from twostage.data.labels import encode, tidy
 from twostage.data.names import group_key, number, shape
 from twostage.data.records import Dataset
@@ -166,15 +167,18 @@ def _roles(table: Table) -> tuple[dict[str, str], list[str]]:
     # A column "y" of fractions is a coordinate.
     labels = [name for name in columns.named(table, columns.LABEL) if not _has_fractions(table.columns[name])]
     links = columns.named(table, columns.GROUP)
-    described = columns.named(table, columns.PATIENT, columns.LESION, columns.DESCRIPTIVE)
-    excluded = {*ids, *labels, *links, *described, *columns.index_columns(table)}
+    shared = [name for name, values in table.columns.items() if read_heading(name).is_id and not _has_fractions(values)]
+    described = columns.named(table, columns.PATIENT_OR_LESION, columns.DESCRIPTIVE)
+    excluded = {*ids, *labels, *links, *shared, *described, *columns.index_columns(table)}
     rest = {name: values for name, values in table.columns.items() if name not in excluded and any(values)}
     words = [name for name, values in rest.items() if all(number(value) is None for value in values)]
     if not (numeric := [name for name in rest if name not in words]):
         raise TwostageError(
             f"{table.name} has no columns of numbers to use as features. Check that it is the right file."
         )
-    ids = ids or [name for name in words if len(set(rest[name])) == len(rest[name])][:1]
+    # A case may have several images.
+    ids = [name for name in ids if read_heading(name).kind != "case" or _are_distinct(table.columns[name])]
+    ids = ids or [name for name in words if _are_distinct(rest[name])][:1]
     if len(labels) > 1:
         raise TwostageError(
             f"{table.name} has several columns that could be the label: {columns.listing(labels)}. Keep only one."
@@ -182,7 +186,14 @@ def _roles(table: Table) -> tuple[dict[str, str], list[str]]:
     if not labels and len(others := [name for name in words if name not in ids]) == 1:
         labels = others
     roles = {role: names[0] for role, names in (("ids", ids), ("labels", labels), ("links", links)) if names}
-    return roles | columns.group_columns(table, besides=[]), numeric
+    for name in preferred_first(table.columns):
+        if name in excluded and field_of(name) != "links":
+            roles.setdefault(field_of(name), name)
+    return roles, numeric
+
+
+def _are_distinct(values: Strings) -> bool:
+    return len(set(values)) == len(values)
 
 
 def _has_fractions(values: Strings) -> bool:

@@ -1,6 +1,6 @@
 """Finding image files, and reading classes and splits from the folders that they lie in."""
 
-# ruff: noqa: PTH100, PTH110, PTH112, PTH116, PTH119 (pathlib costs more per file than the whole walk)
+# ruff: noqa: PTH100, PTH110, PTH112, PTH113, PTH116, PTH119 (pathlib costs more per file than the whole walk)
 
 import os
 import re
@@ -12,13 +12,13 @@ from twostage._runtime.files import StrPath
 from twostage._runtime.messages import log
 from twostage.data.columns import listing
 from twostage.data.labels import MAX_CLASSES
-from twostage.data.names import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, folded, stem
+from twostage.data.names import IMAGE_SUFFIXES, TABLE_SUFFIXES, UNSUPPORTED_SUFFIXES, folded, stem
 from twostage.data.records import PART_NAMES, LeftOut
 from twostage.errors import TwostageError
 
 _MASK = re.compile(r"_(superpixels|segmentation|attribute_[a-z_]+)\.\w+$", re.IGNORECASE)
 _SYSTEM = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
-_GENERIC = r"(images?|imgs?|photos?|pictures?|data|set|dir|input|files|jpe?g|png|raw|unlabell?ed|\W|_)"
+_GENERIC = r"(images?|imgs?|photos?|pictures?|data|set|dir|input|output|files|jpe?g|png|raw|unlabell?ed|\W|_)"
 _CONTAINER = re.compile(rf"{_GENERIC}*|(isic|isbi|ham10000).*|(.*[\W_])?(part|batch|chunk|shard|fold|images)[\W_]*\d+")
 
 Folders = tuple[str, ...]
@@ -32,6 +32,8 @@ class Found(NamedTuple):
     folders: list[Folders]
     """Each file's folders, from the one that was named down. That one comes first, as a blank if it is the only one."""
     left_out: list[LeftOut]
+    tables: list[str]
+    """The tables that lie in the same folders."""
 
 
 def find_images(sources: Sequence[StrPath]) -> Found:
@@ -39,11 +41,12 @@ def find_images(sources: Sequence[StrPath]) -> Found:
     roots = sorted({os.path.abspath(source) for source in sources})
     files: dict[str, Folders] = {}
     left_out: list[LeftOut] = []
+    tables: list[str] = []
     visited: set[tuple[int, int]] = set()
     several = sum(map(os.path.isdir, roots)) > 1
     for root in roots:
         if os.path.isdir(root):
-            files.update(_walk(root, (os.path.basename(root) if several else "",), visited, left_out))
+            files.update(_walk(root, (os.path.basename(root) if several else "",), visited, left_out, tables))
         elif os.path.exists(root):
             files.setdefault(root, ("",))
         else:
@@ -55,7 +58,7 @@ def find_images(sources: Sequence[StrPath]) -> Found:
         raise TwostageError(
             f"there are no images in {', '.join(roots)}{why}. Name a folder of JPEG, PNG, TIFF, BMP or WebP files."
         )
-    return Found(_ids(paths), paths, [files[path] for path in paths], left_out)
+    return Found(_ids(paths), paths, [files[path] for path in paths], left_out, sorted(tables))
 
 
 def folder_splits(folders: list[Folders]) -> list[str]:
@@ -78,7 +81,8 @@ def folder_classes(folders: list[Folders]) -> list[str]:
         names = {chain: levels[1:] or [""] for chain, levels in names.items()}
     classes = sorted({levels[0] for levels in names.values()} - {""})
     inner = Counter(name for _, name in {tuple(levels[:2]) for levels in names.values() if levels[1:]})
-    if len(classes) > MAX_CLASSES or max(inner.values(), default=0) > 1:
+    at_two_depths = any(levels[1] in classes and levels[1] != levels[0] for levels in names.values() if levels[1:])
+    if len(classes) > MAX_CLASSES or max(inner.values(), default=0) > 1 or at_two_depths:
         log.warning(
             f"It is unclear whether the folders {listing(classes, 4)} are classes, so the images are unlabelled. "
             "To label them, give --labels, or name the folders that directly hold the class folders."
@@ -115,7 +119,7 @@ def _ids(paths: list[str]) -> list[str]:
 
 
 def _walk(
-    root: str, top: Folders, visited: set[tuple[int, int]], left_out: list[LeftOut]
+    root: str, top: Folders, visited: set[tuple[int, int]], left_out: list[LeftOut], tables: list[str]
 ) -> Iterator[tuple[str, Folders]]:
     """Yield the image files under a folder. Linked folders come last, so a folder is known by its real name."""
     pending = [(root, top)]
@@ -139,6 +143,8 @@ def _walk(
             if not is_folder and suffix not in IMAGE_SUFFIXES:
                 if suffix in UNSUPPORTED_SUFFIXES:
                     left_out.append(LeftOut(entry.path, "a format that must first be converted to JPEG or PNG"))
+                elif suffix in TABLE_SUFFIXES and not entry.name.startswith((".", "~$")) and os.path.isfile(entry):
+                    tables.append(entry.path)
             elif entry.name.startswith(_SYSTEM):
                 left_out.append(LeftOut(entry.path, "a hidden or system file or folder"))
             elif is_folder:

@@ -7,13 +7,13 @@ import numpy as np
 
 from twostage._runtime.arrays import Ints, Strings, strings
 from twostage.data import columns
-from twostage.data.names import PLACEHOLDERS, column_key, folded, number, plain
+from twostage.data.id_columns import Verdict, field_of, judge
+from twostage.data.names import PLACEHOLDERS, column_key, flag, folded, is_flag, number, plain
 from twostage.data.tables import Table
 from twostage.errors import TwostageError
 
 MAX_CLASSES = 1000
 
-_FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 _ISIC_2017 = {"melanoma", "seborrheickeratosis"}
 _NEVER_A_CLASS = {"nan", "#n/a", "<na>", "?", "-", "#div/0!", "#name?", "#ref!", "#value!"}
 
@@ -36,10 +36,13 @@ def column_labels(table: Table, name: str) -> Labels:
 
 def find_labels(table: Table, taken: list[str]) -> Labels:
     """Return the labels of a table whose label column was not named. `taken` are its id and group columns."""
-    others = columns.named(table, columns.IMAGE, columns.ID, columns.PATIENT, columns.LESION, columns.DESCRIPTIVE)
+    others = columns.named(table, columns.IMAGE, columns.ID, columns.DESCRIPTIVE)
+    others += [name for name in table.columns if field_of(name) != "links"]
     excluded = {*taken, *others, *columns.index_columns(table)}
     free = [name for name, values in table.columns.items() if name not in excluded and any(values)]
     candidates = [name for name in columns.named(table, columns.LABEL) if name in free]
+    if not candidates and len(free) > 1:
+        free = [name for name in free if judge(name, table.columns[name]) is not Verdict.USE] or free
     flags = [name for name in free if _mostly_flags(table.columns[name])]
     # One-hot columns may be called class_1, class_2 and so on.
     numbered = all(name in flags and column_key(name)[-1].isdigit() for name in candidates)
@@ -92,11 +95,7 @@ def _same_classes(left: Strings, right: Strings) -> bool:
 def _mostly_flags(values: Strings) -> bool:
     """Tell whether a column is mostly 0 and 1, allowing for a few typing errors."""
     counts = Counter(filter(None, values))
-    return sum(counts[value] for value in counts if _flag(value) is not None) >= 0.75 * counts.total()
-
-
-def _flag(value: str) -> bool | None:
-    return _FLAGS.get(folded(plain(value)))
+    return sum(counts[value] for value in counts if is_flag(value)) >= 0.75 * counts.total()
 
 
 def _one_hot(table: Table, flags: list[str], *, alone: bool) -> Labels | None:
@@ -104,7 +103,7 @@ def _one_hot(table: Table, flags: list[str], *, alone: bool) -> Labels | None:
     marks = np.empty((len(table.columns[flags[0]]), len(flags)), bool)
     slips = []
     for position, name in enumerate(flags):
-        meaning = {value: _flag(value) for value in set(table.columns[name])}
+        meaning = {value: flag(value) for value in set(table.columns[name])}
         slips += [(name, value) for value in meaning if meaning[value] is None]
         marks[:, position] = list(map(meaning.__getitem__, table.columns[name]))
     classes = strings(flags)

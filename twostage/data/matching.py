@@ -21,6 +21,22 @@ class Match(NamedTuple):
     column: str
     images: Ints
     """The image of each row, or -1."""
+    found: bool = False
+    """Whether the table lay among the images, and was not named by the user."""
+
+    def spread(self, values: Strings, count: int) -> tuple[Strings, dict[int, list[str]]]:
+        """Return a column's value for each of `count` images, and the values of each image whose rows disagree."""
+        rows = np.flatnonzero((self.images >= 0) & (values != ""))
+        images, values = self.images[rows], values[rows]
+        spread = np.full(count, "", dtype=object)
+        spread[images] = values
+        rivals: dict[int, set[str]] = {}
+        for row in np.flatnonzero(spread[images] != values):
+            rivals.setdefault(images[row], {spread[images[row]]}).add(values[row])
+        disputes = {image: sorted(rivals[image]) for image in sorted(rivals)}
+        for image, choices in disputes.items():
+            spread[image] = choices[0]
+        return spread, disputes
 
 
 class ImageLookup:
@@ -28,12 +44,12 @@ class ImageLookup:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
-        self._keys = list(map(_key, names))
+        self._keys = list(map(bare_name, names))
         self._by_key = dict(zip(self._keys, range(len(names)), strict=True))
         self._repeated = _repeated(self._keys)
 
     def __contains__(self, cell: str) -> bool:
-        return _key(cell) in self._by_key
+        return bare_name(cell) in self._by_key
 
     def match(self, table: Table, column: str | None) -> Match:
         """Join the table by the given column, or by the one that names the images."""
@@ -42,7 +58,7 @@ class ImageLookup:
             counts = {name: sum(map(self.__contains__, set(table.columns[name]))) for name in candidates}
             most = max(counts.values())
             candidates = [name for name in candidates if counts[name] == most][: None if most else 1]
-        best, *rivals = (Match(table, name, self._images(table, name)) for name in candidates)
+        best, *rivals = (Match(table, name, self.images(table, name)) for name in candidates)
         if any(not np.array_equal(best.images, rival.images) for rival in rivals):
             raise TwostageError(
                 f"{table.name} has several columns that name the images: {columns.listing(candidates)}. "
@@ -57,9 +73,10 @@ class ImageLookup:
             )
         return best
 
-    def _images(self, table: Table, column: str) -> Ints:
+    def images(self, table: Table, column: str) -> Ints:
+        """Return the image that each cell of the column names, or -1."""
         ids = table.columns[column]
-        keys = list(map(_key, ids))
+        keys = list(map(bare_name, ids))
         images = np.array([self._by_key.get(key, -1) if key else -1 for key in keys])
         contested = (self._repeated | _repeated(keys)) & (self._by_key.keys() - {""})
         for row, text in enumerate(ids):
@@ -124,7 +141,7 @@ def _folded_stem(name: str) -> str:
     return folded(stem(name))
 
 
-def _key(path: str) -> str:
+def bare_name(path: str) -> str:
     """Return the file's bare name. Spreadsheets drop a number's leading zeros, so those do not count."""
     key = image_key(path.rpartition("/")[2].rpartition("\\")[2]).strip()
     return (key.lstrip("0") or "0") if key[:1].isdigit() and (key := plain(key)).isdigit() else key
@@ -132,7 +149,7 @@ def _key(path: str) -> str:
 
 def _endings(path: str) -> list[tuple[str, ...]]:
     """Return the key with all its folders, then with one fewer, down to none."""
-    parts = (*map(folded, _parts(path)[:-1]), _key(path))
+    parts = (*map(folded, _parts(path)[:-1]), bare_name(path))
     return [parts[start:] for start in range(len(parts))]
 
 

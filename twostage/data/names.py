@@ -2,14 +2,18 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 IMAGE_SUFFIXES = frozenset({"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "gif", "webp"})
 UNSUPPORTED_SUFFIXES = frozenset({"dcm", "heic", "heif", "avif", "jp2", "jxl", "dng", "cr2", "nef", "ppm", "pgm"})
+TABLE_SUFFIXES = frozenset({"csv", "tsv", "xlsx", "xlsm"})
 PLACEHOLDERS = frozenset(
     {"", "-", "--", ".", "?", "-1", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unk", "unknown", "missing"}
 )
 """What people write where a patient, lesion or group is not known."""
 
+_FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _WHOLE_NUMBER = re.compile(r"([-+]?\d+)[.,]0+")
 _SCIENTIFIC = re.compile(r"-?\d([.,]\d+)?[eE][-+]0\d")
 
@@ -28,9 +32,33 @@ def folded(text: str) -> str:
 
 
 def group_key(text: str) -> str:
-    """Return what a patient, lesion or group id is compared by; blank if it is a placeholder."""
-    key = folded(plain(text))
+    """Return what a patient, lesion or group id is compared by; blank if it is a placeholder.
+
+    Spreadsheets drop a number's leading zeros and add separators of thousands, so neither counts.
+    """
+    key = text if text.isascii() and text.isdigit() else folded(plain(_without_thousands(text)))
+    if key.isdigit():
+        return key.lstrip("0") or "0"
     return "" if key in PLACEHOLDERS else key
+
+
+def group_keys(values: Collection[str]) -> list[str]:
+    """Return the `group_key` of each value."""
+    return list(map({value: group_key(value) for value in set(values)}.__getitem__, values))
+
+
+def _without_thousands(text: str) -> str:
+    return text.replace(",", "") if "," in text and _THOUSANDS.fullmatch(text) else text
+
+
+def flag(text: str) -> bool | None:
+    """Return what a cell such as 1, 0.0, TRUE or a blank says, or None for other text."""
+    return _FLAGS.get(folded(plain(text)))
+
+
+def is_flag(text: str) -> bool:
+    """Tell whether a cell says yes or no."""
+    return flag(text) is not None
 
 
 def stem(name: str) -> str:

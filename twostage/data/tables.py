@@ -58,7 +58,7 @@ def read_table(path: StrPath, *, is_heading: CellTest, is_id: CellTest) -> Table
 
 def read_chunks(path: StrPath, *, is_heading: CellTest, is_id: CellTest) -> Iterator[Table]:
     """Yield a table some rows at a time, without its title, empty rows and repeats of the header."""
-    rows = ((line, row) for line, row in enumerate(_rows(Path(path)), 1) if "".join(row).strip())
+    rows = ((line, row) for line, row in enumerate(_rows(Path(path), is_heading), 1) if "".join(row).strip())
     head = [(line, [cell.strip() for cell in row]) for line, row in islice(rows, _HEAD)]
     start, header = _find_header([row for _, row in head], is_heading, is_id) if head else (0, [])
     if all(row == header for _, row in head[start:]):
@@ -154,11 +154,12 @@ def _looks_like_data(row: Row, below: list[list[str]], is_id: CellTest) -> bool:
     )
 
 
-def _rows(path: Path) -> Iterator[Row]:
+def _rows(path: Path, is_heading: CellTest) -> Iterator[Row]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise TwostageError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB for a table. Make it smaller.")
-        yield from _sheet_rows(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _text_rows(path)
+        is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+        yield from _sheet_rows(path, is_heading) if is_workbook else _text_rows(path)
     except OSError as error:
         raise TwostageError(f"cannot read the table {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
@@ -185,8 +186,10 @@ def _agreement(lines: list[str], separator: str) -> int:
     return sum(len(row) > 1 for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
 
 
-def _sheet_rows(path: Path) -> Iterator[Row]:
+def _sheet_rows(path: Path, is_heading: CellTest) -> Iterator[Row]:
     import openpyxl
+
+    from twostage.data.sheets import sheet_text
 
     with path.open("rb") as file:
         try:
@@ -198,7 +201,7 @@ def _sheet_rows(path: Path) -> Iterator[Row]:
             ]
             if len(sheets) > 1:
                 log.warning(f'{path} has {len(sheets)} sheets; only the first, "{sheets[0].title}", is read.')
-            for row in sheets[0].values if sheets else ():
-                yield ["" if cell is None else str(cell) for cell in row]
+            if sheets:
+                yield from sheet_text(sheets[0], is_heading)
         except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
             raise TwostageError(f"{path} is not a readable workbook ({error}). Save it again, or as CSV.") from error
