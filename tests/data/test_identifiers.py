@@ -215,6 +215,10 @@ def test_numbers_that_start_again_for_each_patient_are_read_within_the_patient(l
     assert (shared_ids(of(train), of(test)) != "").tolist() == [n == 7 for n in TRIPLES]
 
 
+def test_cases_are_not_taken_for_numbers_within_their_lesions(load):
+    assert groups(load({"case_id": [n + 1 for n in TRIPLES], "lesion": [1, 2, 3] * 8})) == TRIPLES
+
+
 def test_a_lesion_is_shared_only_with_its_own_patient_or_an_unknown_one():
     ours = known(["a", "b", "c"], patients=["P", "Q", "R"], lesions=["1", "2", "3"])
     theirs = known(["x", "y", "z"], patients=["S", "Q", ""], lesions=["1", "2", "3"])

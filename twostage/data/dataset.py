@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from twostage._runtime.arrays import strings
+from twostage._runtime.arrays import Strings, strings
 from twostage._runtime.files import StrPath
 from twostage._runtime.messages import log
 from twostage.data import columns
@@ -105,20 +105,29 @@ def relabel(
     extra = dict(dataset.metadata)
     # The label table goes last, so that its values win.
     for match in reversed(matches + own):
-        table = match.table
-        ids = [column.name for column in chosen if column.table is table]
-        named = [name for name in ids if column_key(name) in answers.wanted]
-        moved = list(dict.fromkeys(named + [name for name in ids if field_of(name) != "links"]))
-        taken = label_names if table is label_table else []
-        if match.column != _OWN_IDS or ids:
-            _log_columns(match, taken, list(dict.fromkeys(moved + ids)))
-        used = {match.column, *columns.index_columns(table), *taken, *moved}
-        for name in [name for name in table.columns if name not in used]:
-            extra[name] = over(match.spread(table.columns.pop(name), len(dataset))[0], extra.get(name))
+        ids = [column.name for column in chosen if column.table is match.table]
+        _add_metadata(extra, match, label_names if match.table is label_table else [], ids, answers, len(dataset))
     dataset = replace(with_ids(dataset, chosen, answers, pairs), metadata=extra)
     if dataset.classes and len(unlabelled := dataset.ids[dataset.labels < 0]):
         log.warning(f"No label for {len(unlabelled):,} of {len(dataset):,} images (such as {unlabelled[0]}).")
     return dataset
+
+
+def _add_metadata(
+    metadata: dict[str, Strings], match: Match, labels: list[str], ids: list[str], answers: Answers, count: int
+) -> None:
+    """Move a table's remaining columns into `metadata`, and say what the others were used for.
+
+    Ids that were not named and are no patients or lesions stay metadata too, so that --by can use them.
+    """
+    table = match.table
+    moved = [name for name in ids if column_key(name) in answers.wanted]
+    moved += [name for name in ids if field_of(name) != "links"]
+    if match.column != _OWN_IDS or ids:
+        _log_columns(match, labels, list(dict.fromkeys(moved + ids)))
+    used = {match.column, *columns.index_columns(table), *labels, *moved}
+    for name in [name for name in table.columns if name not in used]:
+        metadata[name] = over(match.spread(table.columns.pop(name), count)[0], metadata.get(name))
 
 
 def _own_columns(dataset: Dataset) -> Match:

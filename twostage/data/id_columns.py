@@ -151,7 +151,9 @@ def restarts_within(values: Strings, owners: Strings) -> bool:
     """Tell whether the values count from the start for most owners, as the visits of each patient do."""
     pairs = {pair for pair in zip(group_keys(values), group_keys(owners), strict=True) if all(pair)}
     starters = {owner for value, owner in pairs if re.fullmatch(r"\D*0*[01]|a", value)}
-    return len(starters) > max(2, len({owner for _, owner in pairs}) / 2)
+    everyone = {owner for _, owner in pairs}
+    # Case 1 may have each of the lesions 1, 2 and 3, but there are more cases than lesion numbers.
+    return len(starters) > max(2, len(everyone) / 2) and len({value for value, _ in pairs}) < len(everyone)
 
 
 def looks_merged(values: Strings) -> bool:
