@@ -30,10 +30,12 @@ from twostage.formats.results import Results
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from twostage.auditing.findings import Audit
     from twostage.inference.predict import Predicted
 
 Paths = StrPath | Iterable[StrPath]
 Names = str | Iterable[str]
+_DEFAULT_BACKBONE = "mobilenetv2"
 
 
 def _listed(converted: Any) -> list[Any]:
@@ -57,10 +59,15 @@ def _model(path: StrPath) -> Model:
         return models.read_model(Path(path), with_training_images=False)
 
 
-def _report_folder(output: StrPath | None, name: str, inputs: Iterable[StrPath | None]) -> Path:
-    folder = Path(output or stored.FOLDER / name)
+def _folder(output: StrPath) -> Path:
+    folder = Path(output)
     if folder.exists() and not folder.is_dir():
         raise ArgumentError(f"the output {folder} is a file. Name a folder with -o.", "output")
+    return folder
+
+
+def _report_folder(output: StrPath | None, name: str, inputs: Iterable[StrPath | None]) -> Path:
+    folder = _folder(output or stored.FOLDER / name)
     for file in (*stored.FILES, "table.csv"):
         protect_inputs(folder / file, inputs)
     return folder
@@ -81,7 +88,7 @@ def embed(
     *,
     labels: StrPath | None = None,
     metadata: StrPath | None = None,
-    backbone: StrPath = "mobilenetv2",
+    backbone: StrPath = _DEFAULT_BACKBONE,
     views: int = 1,
     output: StrPath | None = None,
     id_column: str | None = None,
@@ -95,8 +102,8 @@ def embed(
 
     Parameters
     ----------
-    images : path or paths
-        Image files, and folders that hold them.
+    images : path, paths or Cache
+        Image files, and folders that hold them. Or one cache, which is given other `labels` and needs no image files.
     labels : path, optional
         A CSV, TSV or xlsx table of labels. Without it, folder names are the classes.
     metadata : path, optional
@@ -106,7 +113,7 @@ def embed(
     views : {1, 8}
         With 8, every flip and quarter turn is embedded.
     output : path, optional
-        The cache. By default it is cache/NAME.h5, after the first of `images`.
+        The cache. By default it is cache/NAME.h5, after the first of `images`, or the cache that was given.
     id_column, label_column : str, optional
         The columns of image ids and of labels, where they are not found by their names.
     group_column : str, optional
@@ -129,20 +136,33 @@ def embed(
     >>> cache.features.shape
     (960, 1280)
     """
+    from twostage.auditing.corrections import given_back
+    from twostage.auditing.relabelling import relabel_cache
     from twostage.backbones.presets import embedder_named
-    from twostage.data.dataset import load_dataset
+    from twostage.data.dataset import load_dataset, relabel
     from twostage.embedding.stage import update_cache
 
-    sources, embedder = _listed(images), embedder_named(backbone, views)
-    dataset = load_dataset(
-        sources,
-        labels=labels,
-        metadata=metadata,
-        id_column=id_column,
-        label_column=label_column,
-        group_column=group_column,
-    )
+    sources = _listed(images)
+    tables: dict[str, Any] = {
+        "labels": labels,
+        "metadata": metadata,
+        "id_column": id_column,
+        "label_column": label_column,
+        "group_column": group_column,
+    }
+    if len(sources) == 1 and hdf5.looks_like(sources[0]) and not sources[0].is_dir():
+        if not labels:
+            raise ArgumentError(f"{sources[0]} is not an image. To give a cache other labels, add --labels.", "images")
+        if (str(backbone), views) != (_DEFAULT_BACKBONE, 1):
+            raise ArgumentError("a cache keeps its --backbone and --views. To change them, name its images.", "images")
+        path = Path(output or sources[0])
+        protect_inputs(path, [labels, metadata])
+        return relabel_cache(
+            sources[0], path, lambda rows: given_back(relabel(rows, **tables), sources[0]), overwrite=overwrite
+        )
+    embedder = embedder_named(backbone, views)
     path = Path(output or caches.FOLDER / f"{_name_of(sources[0])}.h5")
+    dataset = given_back(load_dataset(sources, **tables), path)
     protect_inputs(path, [labels, metadata, backbone, *(dataset.paths if overwrite else ())])
     if len(dataset.classes) == 1:
         log.warning(
@@ -198,6 +218,7 @@ def import_features(
     >>> twostage.import_features(features, labels=np.arange(100) % 2, name="noise")
     Cache('cache/noise.h5': 100 images, imported features (noise, width 16))
     """
+    from twostage.auditing.corrections import given_back
     from twostage.data.dataset import relabel
     from twostage.data.features import read_features
     from twostage.embedding.stage import import_cache
@@ -219,7 +240,7 @@ def import_features(
         label_column=label_column,
         group_column=group_column,
     )
-    return import_cache(dataset, features, name, path, overwrite=overwrite)
+    return import_cache(given_back(dataset, path), features, name, path, overwrite=overwrite)
 
 
 @command()
@@ -249,8 +270,14 @@ def info(file: StrPath | None = None) -> dict[str, Any]:
 
 
 @command()
-def audit(cache: StrPath | None = None, *, test: StrPath | None = None) -> dict[str, Any]:
-    """Find copies, contradictory labels, thin classes and doubtful labels in a cache.
+def audit(
+    cache: StrPath | None = None,
+    *,
+    test: StrPath | None = None,
+    output: StrPath | None = None,
+    overwrite: bool = False,
+) -> Audit:
+    """Find copies, look-alikes, contradictory labels, thin classes and doubtful labels in a cache.
 
     Parameters
     ----------
@@ -258,24 +285,39 @@ def audit(cache: StrPath | None = None, *, test: StrPath | None = None) -> dict[
         By default, the only one in cache/.
     test : path or Cache, optional
         A second cache, checked for pictures, lesions and patients that it shares with the first.
+    output : path, optional
+        A folder for audit.html, which shows the findings as pictures, and for corrections.csv, a label table to edit
+        and give back to `embed`. By default nothing is written.
+    overwrite : bool
+        Replace those two files even if they were edited, or twostage did not write them.
 
     Returns
     -------
     dict
-        What `twostage audit --json` prints: `copies`, `contradictions`, `overlap`, `thin_classes` and `doubted`.
+        What `twostage audit --json` prints: `summary`, `copies`, `lookalikes`, `contradictions`, `overlap`,
+        `thin_classes`, `doubted`, `shortcuts` and, with `output`, `review`.
 
     Examples
     --------
     >>> twostage.audit("cache/demo.h5")["contradictions"]
     []
+    >>> twostage.audit("cache/demo.h5", output="review")["review"]["command"]
+    'twostage embed cache/demo.h5 --labels review/corrections.csv'
     """
     from twostage.auditing.findings import findings
+    from twostage.auditing.summary import summed_up
     from twostage.evaluation.cohorts import Cohort
     from twostage.experiment.audit_fits import label_issues
 
-    source = _cache(cache)
-    found = findings(Cohort.of_cache(source), _cache(test, "test").fingerprints if test else None)
-    return {"cache": str(source.path), **found, **label_issues(source, threads_for(None))}
+    source, tested = _cache(cache), _cache(test, "test") if test else None
+    if output:
+        from twostage.report.audit_folder import require_audit_folder, write_audit
+
+        require_audit_folder(_folder(output), [source, test], overwrite=overwrite)
+    issues = label_issues(source, threads_for(None))
+    fingerprints = tested.fingerprints if tested else None
+    found = summed_up(findings(Cohort.of_cache(source), fingerprints, cache=str(source.path), shortcuts=[], **issues))
+    return write_audit(found, source, tested, Path(output), overwrite=overwrite) if output else found
 
 
 @command()
@@ -699,6 +741,7 @@ def finetune(
     >>> twostage.predict(results.folder / "balanced.model", "new-images")  # doctest: +SKIP
     """
     given = dict(locals())
+    from twostage.auditing.corrections import given_back
     from twostage.backbones.presets import backbone_of, embedder_named
     from twostage.data.dataset import load_dataset
     from twostage.evaluation.splits import SplitProtocol
@@ -725,7 +768,7 @@ def finetune(
 
     with locked(folder / stored.RESULTS):
         results = compare_runs(
-            dataset,
+            given_back(dataset),
             network,
             runs,
             settings,

@@ -1,6 +1,6 @@
 """The labels that a head trained on the other images doubts most."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -8,12 +8,23 @@ from twostage._runtime.arrays import Floats, Ints
 from twostage.evaluation.cohorts import Cohort
 
 _DOUBTS = 20
+FOR_A_PERSON = "These are for a person to look at: the model is often the one in error."
 
 
-def doubted(cohort: Cohort, rows: Ints, probabilities: Floats) -> list[dict[str, Any]]:
-    """Return the images whose own label trails another class furthest in out-of-fold probability."""
+class Doubt(TypedDict):
+    image: str
+    label: str
+    label_probability: float
+    suggested: str
+    suggested_probability: float
+
+
+def doubted(cohort: Cohort, rows: Ints, probabilities: Floats) -> list[Doubt]:
+    """Return the pictures whose own label trails another class furthest in out-of-fold probability, each once."""
     dataset, labels = cohort.dataset, cohort.dataset.labels[rows]
     own, best = probabilities[np.arange(len(rows)), labels], probabilities.max(axis=1)
+    order = np.argsort(own - best, kind="stable")
+    firsts = np.sort(np.unique(cohort.pictures[rows[order]], return_index=True)[1])
     return [
         {
             "image": dataset.ids[rows[at]],
@@ -22,6 +33,6 @@ def doubted(cohort: Cohort, rows: Ints, probabilities: Floats) -> list[dict[str,
             "suggested": dataset.classes[probabilities[at].argmax()],
             "suggested_probability": float(best[at]),
         }
-        for at in np.argsort(own - best, kind="stable")[:_DOUBTS]
+        for at in order[firsts[:_DOUBTS]]
         if own[at] < best[at]
     ]

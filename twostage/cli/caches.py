@@ -32,7 +32,10 @@ def fetch(**given: Any) -> None:
 @options.scheduler
 @options.overwrite
 def embed(**given: Any) -> None:
-    """Run a frozen backbone over images, and cache the features."""
+    """Run a frozen backbone over images, and cache the features.
+
+    A cache in place of IMAGES is given other --labels, such as the corrections.csv of `audit -o`.
+    """
     text.show(*text.cache_lines(describe_cache(api.embed(**given).path, check=False)))
 
 
@@ -64,8 +67,10 @@ def info(file: str | None, as_json: bool) -> None:
 
 @options.command(api.audit)
 @options.cache
-@options.test
+@click.option("--test", metavar="CACHE", help="A test set, checked for pictures, lesions and patients that it shares.")
+@click.option("-o", "--output", metavar="DIR", help="Write a page of pictures, and a table of corrections to edit.")
 @options.as_json
+@options.overwrite
 def audit(as_json: bool, **given: Any) -> None:
     """Find copies, overlap, thin classes and doubtful labels."""
     found = api.audit(**given)

@@ -86,14 +86,22 @@ def _section(title: str, items: Sequence[Any], lines: Iterable[str]) -> list[str
     ]
 
 
+def _set_line(members: Sequence[Mapping[str, Any]], sign: str) -> str:
+    names = [f"{member['image']} ({member['label'] or 'unlabelled'})" for member in members[:_SHOWN]]
+    return f" {sign} ".join(names) + (f" and {len(members) - _SHOWN:,} more" if len(members) > _SHOWN else "")
+
+
 def audit_lines(found: Mapping[str, Any]) -> list[str]:
-    def sets(key: str) -> Iterable[str]:
-        return (" = ".join(f"{copy['image']} ({copy['label'] or 'unlabelled'})" for copy in one) for one in found[key])
+    from twostage.auditing.label_issues import FOR_A_PERSON
+
+    def sets(title: str, key: str, sign: str) -> list[str]:
+        return _section(title, found[key], (_set_line(members, sign) for members in found[key]))
 
     thin, doubted = found["thin_classes"], found["doubted"]
-    lines = [f"{found['cache']}: {found['grouping']}."]
-    lines += _section("Pictures with copies", found["copies"], sets("copies"))
-    lines += _section("Pictures with contradictory labels", found["contradictions"], sets("contradictions"))
+    lines = [f"{found['cache']}: {found['grouping']}.", "", *found["summary"]]
+    lines += sets("Pictures with copies", "copies", "=")
+    lines += sets("Sets of look-alikes", "lookalikes", "~")
+    lines += sets("Pictures with contradictory labels", "contradictions", "=")
     if overlap := found["overlap"]:
         shared = (f"{item['image']} shares its {item['shares']}" for item in overlap["images"])
         lines += _section(f"Images shared with the test set ({counted(overlap['counts'])})", overlap["images"], shared)
@@ -103,7 +111,8 @@ def audit_lines(found: Mapping[str, Any]) -> list[str]:
         for d in doubted
     )
     lines += _section("Labels that out-of-fold predictions doubt most", doubted, doubts)
-    return [
-        *lines,
-        f"  {found['doubted_note'] or 'These are for a person to look at: the model is often the one in error.'}",
-    ]
+    lines += [f"  {found['doubted_note'] or FOR_A_PERSON}", ""]
+    if review := found.get("review"):
+        edit = f"To correct labels, edit the label column of {review['corrections']} and run:"
+        return [*lines, f"Pictures: {review['page']}", edit, f"  {review['command']}"]
+    return [*lines, "To see these as pictures and to correct labels, add -o DIR."]

@@ -26,8 +26,8 @@ class GalleryItem(NamedTuple):
     """Whether there was an image, which can no longer be read."""
 
 
-def _picture(path: str, digest: str) -> str:
-    """Return the image if its hash is that of the scored file. A path alone could lead to any file."""
+def picture_uri(path: str, digest: str) -> str:
+    """Return the image if its hash is that of the embedded file, or a blank. A path alone could lead to any file."""
     try:
         if not Path(path).is_file() or file_hash(path) != digest:
             return ""
@@ -46,7 +46,7 @@ def galleries(results: Results) -> tuple[list[GalleryItem], list[GalleryItem]]:
 
     def sample(at: int) -> GalleryItem:
         path, classes = images.paths[rows.rows[at]], images.classes
-        picture = _picture(path, images.hashes[rows.rows[at]]) if path else ""
+        picture = picture_uri(path, images.hashes[rows.rows[at]]) if path else ""
         names = classes[rows.labels[at]], classes[predicted[at]]
         return GalleryItem(rows.ids[at], *names, float(top[at]), picture, bool(path) and not picture)
 

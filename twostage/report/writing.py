@@ -53,15 +53,20 @@ def _contents(results: Results) -> dict[str, bytes]:
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
 
-def _hash(content: bytes) -> str:
+def content_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def recorded_hashes(record: Path) -> dict[str, str] | None:
+    """Return the hash of each file as it was written, or None where there is no record."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(record.read_bytes()))
+    return None
 
 
 def _untouched(folder: Path) -> set[str]:
     """Return the texts and figures in a folder that twostage wrote, and that nobody has edited."""
-    written = None
-    with suppress(OSError, ValueError):
-        written = dict(json.loads((folder / _WRITTEN).read_bytes()))
+    written = recorded_hashes(folder / _WRITTEN)
     found = set()
     for path in (*(folder / name for name in _TEXTS), *folder.glob("figures/*.svg")):
         name = path.relative_to(folder).as_posix()
@@ -69,7 +74,7 @@ def _untouched(folder: Path) -> set[str]:
             content = path.read_bytes()
             # Releases before 0.2 kept no hashes.
             looks_ours = name in _TEXTS or content.startswith(_signature(path.name).encode())
-            if looks_ours if written is None else written.get(name) == _hash(content):
+            if looks_ours if written is None else written.get(name) == content_hash(content):
                 found.add(name)
     return found
 
@@ -86,7 +91,7 @@ def write_report(results: Results, folder: Path, *, overwrite: bool = False) -> 
     A file that the user has edited is kept under another name, unless `overwrite` is set.
     """
     contents, untouched = _contents(results), _untouched(folder)
-    hashes = {name: _hash(content) for name, content in contents.items()}
+    hashes = {name: content_hash(content) for name, content in contents.items()}
     with replacing_together(folder / RESULTS) as drafts:
         write_results(results, drafts)
         (drafts / "figures").mkdir()

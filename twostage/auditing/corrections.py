@@ -1,0 +1,162 @@
+"""corrections.csv: a cache's rows as a label table to edit, and what is undone when it is given back.
+
+The table is read as any other label table is. Its headings and image names are chosen so that nothing is in doubt.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from twostage._runtime.arrays import Strings, strings
+from twostage._runtime.csv_text import csv_cell, without_formula
+from twostage._runtime.messages import log
+from twostage.auditing.findings import Audit, Member, labels_of
+from twostage.data import columns
+from twostage.data.labels import encode, tidy
+from twostage.data.names import column_key, image_key
+from twostage.data.records import Dataset
+from twostage.errors import ArgumentError, TwostageError
+from twostage.formats.cache import describe_cache
+
+_LABEL, _SUGGESTED, _FOUND = "label", "audit_suggests", "audit_found"
+GROUP = "group_id"
+_ID_HEADINGS = {"patients": "patient_id", "lesions": "lesion_id", "links": GROUP}
+_METADATA = "metadata: "
+"""Put before a metadata column whose own heading would make it the label, the image or a group."""
+
+
+def _looks_like_formula(text: str) -> bool:
+    bare = text.lstrip("'")
+    return without_formula(bare) != bare
+
+
+def _cell(text: str) -> str:
+    """Return text as a cell. Text that looks escaped already is escaped again, so that `_unescaped` restores it."""
+    return csv_cell("'" + text if _looks_like_formula(text) else text)
+
+
+def _unescaped(text: str) -> str:
+    return text[1:] if text.startswith("'") and _looks_like_formula(text) else text
+
+
+def _each(change: Callable[[str], str], values: Strings) -> Strings:
+    return strings(map({value: change(value) for value in set(values)}.__getitem__, values))
+
+
+def _image_names(dataset: Dataset) -> Strings:
+    """Return each file's path from the folder that holds them all, or the ids of imported features.
+
+    A folder and an extension tell repeated names apart, and stop a spreadsheet from making 007 or 1-2 a number.
+    """
+    names = dataset.ids
+    if dataset.paths.all():
+        shared = os.path.commonprefix(dataset.paths.tolist())  # noqa: RUF071 (it copes with two drives)
+        start = shared.rpartition(os.sep)[0].rfind(os.sep) + 1
+        names = strings(path[start:].replace(os.sep, "/") for path in dataset.paths)
+    return strings("./" + name if _looks_like_formula(name) else name for name in names)
+
+
+def _metadata_heading(name: str) -> str:
+    key = column_key(name)
+    ours = key in map(column_key, (_SUGGESTED, _FOUND)) or name.startswith(_METADATA)
+    return _METADATA + name if ours or columns.is_heading(name) or columns.GROUP.fullmatch(key) else name
+
+
+def _in_sets(sets: list[list[Member]], words: str) -> Iterator[tuple[str, str]]:
+    for members in sets:
+        labels = labels_of(members)
+        differing = f" (labelled {' / '.join(labels)})" if len(labels) > 1 else ""
+        for member in members:
+            yield member["image"], f"{words} {members[member is members[0]]['image']}{differing}"
+
+
+def _suggestions(found: Audit) -> dict[str, str]:
+    """Return the class suggested for each doubted image, and for its copies, whose labels must change with it."""
+    doubts = {doubt["image"]: doubt["suggested"] for doubt in found["doubted"]}
+    copies = {member["image"]: members for members in found["copies"] for member in members}
+    return {
+        member["image"]: suggested
+        for image, suggested in doubts.items()
+        for member in copies.get(image, [Member(image=image, label=None)])
+    }
+
+
+def _notes(found: Audit, suggestions: dict[str, str]) -> dict[str, str]:
+    """Return what was found of each flagged image, the gravest first, with the images of a set together."""
+    contradictions = dict(_in_sets(found["contradictions"], "contradicts: a copy of"))
+    shared = found["overlap"]["images"] if found["overlap"] else []
+    notes: dict[str, list[str]] = {}
+    for image, note in (
+        *contradictions.items(),
+        *((image, "doubtful label") for image in suggestions),
+        *_in_sets([one for one in found["lookalikes"] if len(labels_of(one)) > 1], "in a set of look-alikes with"),
+        *((item["image"], f"shares its {item['shares']} with the test set") for item in shared),
+        *(pair for pair in _in_sets(found["copies"], "a copy of") if pair[0] not in contradictions),
+        *_in_sets([one for one in found["lookalikes"] if len(labels_of(one)) < 2], "in a set of look-alikes with"),
+    ):
+        notes.setdefault(image, []).append(note)
+    return {image: ". ".join(parts) for image, parts in notes.items()}
+
+
+def corrections_table(dataset: Dataset, found: Audit) -> bytes:
+    """Return a CSV file with a row for every image, the flagged ones first."""
+    names, suggestions = _image_names(dataset), _suggestions(found)
+    notes = _notes(found, suggestions)
+    # A first row that names an image is data, so a file called image.jpg would hide the usual heading.
+    taken = any(image_key(name.rpartition("/")[2]) == "image" for name in names)
+    table = {
+        "image_path" if taken else "image": names,
+        _LABEL: strings([*dataset.classes, ""])[dataset.labels],
+        _SUGGESTED: strings(suggestions.get(image, "") for image in dataset.ids),
+        _FOUND: strings(notes.get(image, "") for image in dataset.ids),
+        **{heading: ids for field, heading in _ID_HEADINGS.items() if any(ids := getattr(dataset, field))},
+        **{_metadata_heading(name): values for name, values in dataset.metadata.items()},
+    }
+    rank = {image: position for position, image in enumerate(notes)}
+    order = np.argsort([rank.get(image, len(rank)) for image in dataset.ids], kind="stable")
+    rows = zip(*(_each(_cell, values)[order] for values in table.values()), strict=True)
+    text = "\n".join([",".join(map(_cell, table)), *map(",".join, rows), ""])
+    if text.isascii():
+        return text.encode()
+    text, lost = re.subn("[\ud800-\udfff]", "\ufffd", text)
+    if lost:
+        log.warning("Some names are not UTF-8, so the table cannot give them. Rename those files and embed again.")
+    return text.encode("utf-8-sig")  # Without the mark, Excel misreads accents.
+
+
+def _classes_in(cache: Path | None) -> tuple[str, ...]:
+    with suppress(TwostageError):
+        return tuple(describe_cache(cache, check=False)["classes"]) if cache else ()
+    return ()
+
+
+def given_back(dataset: Dataset, cache: Path | None = None) -> Dataset:
+    """Return a dataset that was read from corrections.csv without what the audit added, and any other as it is.
+
+    The classes keep the order that they have in `cache`, on which the folds and the heads' seeds depend.
+    """
+    keys = {name: column_key(name) for name in dataset.metadata}
+    helpers = [name for name, key in keys.items() if key in map(column_key, (_SUGGESTED, _FOUND))]
+    if not helpers:
+        return dataset
+    if any(key == _LABEL and not any(dataset.metadata[name]) for name, key in keys.items()):
+        raise ArgumentError(f'the column "{_LABEL}" of the corrections is empty. Write the labels there.', "labels")
+    names = tidy(strings([*map(_unescaped, dataset.classes), ""])[dataset.labels])
+    known = _classes_in(cache)
+    if new := sorted(set(names) - {"", *known}) if known else []:
+        log.warning(f"The corrections add classes that {cache} did not have: {columns.listing(new)}.")
+    labels, classes = encode(names, "the corrections", () if new else known)
+    metadata = {
+        _unescaped(name).removeprefix(_METADATA): _each(_unescaped, values)
+        for name, values in dataset.metadata.items()
+        if name not in helpers
+    }
+    patients, lesions, links = (_each(_unescaped, getattr(dataset, field)) for field in _ID_HEADINGS)
+    return replace(
+        dataset, labels=labels, classes=classes, patients=patients, lesions=lesions, links=links, metadata=metadata
+    )
