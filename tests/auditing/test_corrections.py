@@ -50,12 +50,13 @@ def give_back(found):
 
 def class_folders(draw):
     """Names repeat between folders, look like numbers, and are the table's own headings."""
-    names = ["1.jpg", "01.jpg", "1.png", "1e5.jpg", "=2.jpg", "a, b;c.jpg", "image.jpg", "sub/1.jpg"]
+    names = ["1.jpg", "01.jpg", "1.png", "1e5.jpg", "=2.jpg", "a, b;c.jpg", "image.jpg", "label.jpg", "sub/1.jpg"]
     paths = [
         f"set/{part}/{label}/{name}" for part in ("train", "test") for label in ("@mel", "nævus") for name in names
     ]
     for seed, path in enumerate(path for path in paths if "sub" not in path or "mel" in path):
         draw(path, seed)
+    draw("set/set/train/nævus/1.jpg", 99)
     return twostage.embed("set", output="c.h5"), {}
 
 

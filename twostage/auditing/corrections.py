@@ -18,12 +18,13 @@ from twostage._runtime.messages import log
 from twostage.auditing.findings import Audit, Member, labels_of
 from twostage.data import columns
 from twostage.data.labels import encode, tidy
-from twostage.data.names import column_key, image_key
+from twostage.data.names import column_key, folded, image_key
 from twostage.data.records import Dataset
 from twostage.errors import ArgumentError, TwostageError
 from twostage.formats.cache import describe_cache
 
 _LABEL, _SUGGESTED, _FOUND = "label", "audit_suggests", "audit_found"
+_HELPER_KEYS = column_key(_SUGGESTED), column_key(_FOUND)
 GROUP = "group_id"
 _ID_HEADINGS = {"patients": "patient_id", "lesions": "lesion_id", "links": GROUP}
 _METADATA = "metadata: "
@@ -48,6 +49,20 @@ def _each(change: Callable[[str], str], values: Strings) -> Strings:
     return strings(map({value: change(value) for value in set(values)}.__getitem__, values))
 
 
+def _start_of_names(folders: set[str]) -> int:
+    """Return where the last folder starts that holds all these, and whose name does not recur below it.
+
+    Beside set/set/1.jpg, the name set/1.jpg would fit two files.
+    """
+    above = os.path.commonprefix(list(folders)).rpartition("/")[0]  # noqa: RUF071 (it copes with two drives)
+    while above:
+        below = {folded(folder[len(above) :]) for folder in folders}
+        above, _, top = above.rpartition("/")
+        if not any(f"/{folded(top)}/" in folder for folder in below):
+            return len(above) + 1 if above else 0
+    return 0
+
+
 def _image_names(dataset: Dataset) -> Strings:
     """Return each file's path from the folder that holds them all, or the ids of imported features.
 
@@ -55,16 +70,23 @@ def _image_names(dataset: Dataset) -> Strings:
     """
     names = dataset.ids
     if dataset.paths.all():
-        shared = os.path.commonprefix(dataset.paths.tolist())  # noqa: RUF071 (it copes with two drives)
-        start = shared.rpartition(os.sep)[0].rfind(os.sep) + 1
-        names = strings(path[start:].replace(os.sep, "/") for path in dataset.paths)
+        paths = [path.replace(os.sep, "/") for path in dataset.paths]
+        start = _start_of_names({path.rpartition("/")[0] + "/" for path in paths})
+        names = strings(path[start:] for path in paths)
     return strings("./" + name if _looks_like_formula(name) else name for name in names)
 
 
-def _metadata_heading(name: str) -> str:
+def _own_heading(heading: str, images: set[str]) -> str:
+    """Return a heading that is no image's name. A first row that names one is read as data."""
+    while image_key(heading) in images:
+        heading += "_"
+    return heading
+
+
+def _metadata_heading(name: str, images: set[str]) -> str:
     key = column_key(name)
-    ours = key in map(column_key, (_SUGGESTED, _FOUND)) or name.startswith(_METADATA)
-    return _METADATA + name if ours or columns.is_heading(name) or columns.GROUP.fullmatch(key) else name
+    has_role = columns.is_heading(name) or columns.GROUP.fullmatch(key) or key in _HELPER_KEYS
+    return _METADATA + name if has_role or name.startswith(_METADATA) or image_key(name) in images else name
 
 
 def _in_sets(sets: list[list[Member]], words: str) -> Iterator[tuple[str, str]]:
@@ -107,16 +129,16 @@ def corrections_table(dataset: Dataset, found: Audit) -> bytes:
     """Return a CSV file with a row for every image, the flagged ones first."""
     names, suggestions = _image_names(dataset), _suggestions(found)
     notes = _notes(found, suggestions)
-    # A first row that names an image is data, so a file called image.jpg would hide the usual heading.
-    taken = any(image_key(name.rpartition("/")[2]) == "image" for name in names)
-    table = {
-        "image_path" if taken else "image": names,
+    own = {
+        "image": names,
         _LABEL: strings([*dataset.classes, ""])[dataset.labels],
         _SUGGESTED: strings(suggestions.get(image, "") for image in dataset.ids),
         _FOUND: strings(notes.get(image, "") for image in dataset.ids),
         **{heading: ids for field, heading in _ID_HEADINGS.items() if any(ids := getattr(dataset, field))},
-        **{_metadata_heading(name): values for name, values in dataset.metadata.items()},
     }
+    images = {image_key(name.rpartition("/")[2]) for name in names}
+    table = {_own_heading(heading, images): values for heading, values in own.items()}
+    table |= {_metadata_heading(name, images): values for name, values in dataset.metadata.items()}
     rank = {image: position for position, image in enumerate(notes)}
     order = np.argsort([rank.get(image, len(rank)) for image in dataset.ids], kind="stable")
     rows = zip(*(_each(_cell, values)[order] for values in table.values()), strict=True)
@@ -141,7 +163,7 @@ def given_back(dataset: Dataset, cache: Path | None = None) -> Dataset:
     The classes keep the order that they have in `cache`, on which the folds and the heads' seeds depend.
     """
     keys = {name: column_key(name) for name in dataset.metadata}
-    helpers = [name for name, key in keys.items() if key in map(column_key, (_SUGGESTED, _FOUND))]
+    helpers = [name for name, key in keys.items() if key in _HELPER_KEYS]
     if not helpers:
         return dataset
     if any(key == _LABEL and not any(dataset.metadata[name]) for name, key in keys.items()):
