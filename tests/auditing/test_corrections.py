@@ -57,7 +57,7 @@ def class_folders(draw):
     for seed, path in enumerate(path for path in paths if "sub" not in path or "mel" in path):
         draw(path, seed)
     draw("set/set/train/nævus/1.jpg", 99)
-    return twostage.embed("set", output="c.h5"), {}
+    return twostage.embed("set", output="c.h5")
 
 
 def awkward_table(draw):
@@ -82,7 +82,7 @@ def awkward_table(draw):
         )
     write(rows, "labels.csv")
     options = {"id_column": "photo", "label_column": "kind", "group_column": "ward"}
-    return twostage.embed("set", labels="labels.csv", output="c.h5", **options), {"group_column": "group_id"}
+    return twostage.embed("set", labels="labels.csv", output="c.h5", **options)
 
 
 def one_hot(draw):
@@ -91,17 +91,17 @@ def one_hot(draw):
         draw(f"set/{n}.jpg", n)
     rows = [{"image": n} | {name: int(n % 3 == k) for k, name in enumerate(("NV", "MEL", "AK"))} for n in range(9)]
     write(rows, "labels.csv")
-    return twostage.embed("set", labels="labels.csv", output="c.h5"), {}
+    return twostage.embed("set", labels="labels.csv", output="c.h5")
 
 
 @pytest.mark.parametrize("make", [class_folders, awkward_table, one_hot])
 def test_unedited_it_changes_nothing(make, draw, monkeypatch):
-    cache, options = make(draw)
+    cache = make(draw)
     before, found = content(), twostage.audit(cache, output="review")
     monkeypatch.setattr("twostage.embedding.images.Engine", None)
     cells = [cell for row in read() for cell in (*row, *row.values())]
     assert not [cell for cell in cells if cell.startswith(tuple("=+-@")) and not cell[1:].isdigit()]
-    twostage.embed("set", labels=TABLE, output="c.h5", **options)
+    twostage.embed("set", labels=TABLE, output="c.h5")
     assert content() == before
     shutil.rmtree("set")
     give_back(found)
@@ -115,7 +115,7 @@ def test_imported_features_come_back_too(blobs):
     before = content()
     give_back(twostage.audit(cache, output="review"))
     assert content() == before
-    twostage.import_features(features, ids=ids, labels=TABLE, group_column="group_id", output="c.h5")
+    twostage.import_features(features, ids=ids, labels=TABLE, output="c.h5")
     assert content() == before
 
 

@@ -25,8 +25,9 @@ from twostage.formats.cache import describe_cache
 
 _LABEL, _SUGGESTED, _FOUND = "label", "audit_suggests", "audit_found"
 _HELPER_KEYS = column_key(_SUGGESTED), column_key(_FOUND)
-GROUP = "group_id"
-_ID_HEADINGS = {"patients": "patient_id", "lesions": "lesion_id", "links": GROUP}
+_LINKED = "linked by: "
+"""Put before a further kind of id, so that it comes back without --group-column."""
+_GROUP = _LINKED + "group column"
 _METADATA = "metadata: "
 """Put before a metadata column whose own heading would make it the label, the image or a group."""
 
@@ -83,10 +84,14 @@ def _own_heading(heading: str, images: set[str]) -> str:
     return heading
 
 
+def _is_marked(heading: str) -> bool:
+    return heading.lower().startswith((_METADATA, _LINKED))
+
+
 def _metadata_heading(name: str, images: set[str]) -> str:
     key = column_key(name)
     has_role = columns.is_heading(name) or columns.GROUP.fullmatch(key) or key in _HELPER_KEYS
-    return _METADATA + name if has_role or name.startswith(_METADATA) or image_key(name) in images else name
+    return _METADATA + name if has_role or _is_marked(name) or image_key(name) in images else name
 
 
 def _in_sets(sets: list[list[Member]], words: str) -> Iterator[tuple[str, str]]:
@@ -129,12 +134,13 @@ def corrections_table(dataset: Dataset, found: Audit) -> bytes:
     """Return a CSV file with a row for every image, the flagged ones first."""
     names, suggestions = _image_names(dataset), _suggestions(found)
     notes = _notes(found, suggestions)
+    ids = {"patient_id": dataset.patients, "lesion_id": dataset.lesions, _GROUP: dataset.links}
     own = {
         "image": names,
         _LABEL: strings([*dataset.classes, ""])[dataset.labels],
         _SUGGESTED: strings(suggestions.get(image, "") for image in dataset.ids),
         _FOUND: strings(notes.get(image, "") for image in dataset.ids),
-        **{heading: ids for field, heading in _ID_HEADINGS.items() if any(ids := getattr(dataset, field))},
+        **{heading: values for heading, values in ids.items() if any(values)},
     }
     images = {image_key(name.rpartition("/")[2]) for name in names}
     table = {_own_heading(heading, images): values for heading, values in own.items()}
@@ -157,28 +163,42 @@ def _classes_in(cache: Path | None) -> tuple[str, ...]:
     return ()
 
 
+def _with_classes(dataset: Dataset, cache: Path | None) -> Dataset:
+    """Return the classes unescaped and in the order of the cache, on which the folds and the heads depend."""
+    names = tidy(strings([*map(_unescaped, dataset.classes), ""])[dataset.labels])
+    known = _classes_in(cache)
+    new = sorted(set(names) - {"", *known})
+    if known and new:
+        log.warning(f"The corrections add classes that {cache} did not have: {columns.listing(new)}.")
+    labels, classes = encode(names, "the corrections", () if new else known)
+    return replace(dataset, labels=labels, classes=classes)
+
+
+def _links(linked: dict[str, Strings], read: Strings) -> Strings:
+    """Return the ids of the `_LINKED` columns, under those that were read from a column that the user named."""
+    return np.where(read == "", next(iter(linked.values()), read), read)
+
+
 def given_back(dataset: Dataset, cache: Path | None = None) -> Dataset:
     """Return a dataset that was read from corrections.csv without what the audit added, and any other as it is.
 
-    The classes keep the order that they have in `cache`, on which the folds and the heads' seeds depend.
+    `cache` is the one that the corrections are for, if it is known.
     """
-    keys = {name: column_key(name) for name in dataset.metadata}
-    helpers = [name for name, key in keys.items() if key in _HELPER_KEYS]
-    if not helpers:
+    kept = {name: values for name, values in dataset.metadata.items() if column_key(name) not in _HELPER_KEYS}
+    if len(kept) == len(dataset.metadata) and not any(map(_is_marked, kept)):
         return dataset
-    if any(key == _LABEL and not any(dataset.metadata[name]) for name, key in keys.items()):
+    if any(column_key(name) == _LABEL and not any(values) for name, values in kept.items()):
         raise ArgumentError(f'the column "{_LABEL}" of the corrections is empty. Write the labels there.', "labels")
-    names = tidy(strings([*map(_unescaped, dataset.classes), ""])[dataset.labels])
-    known = _classes_in(cache)
-    if new := sorted(set(names) - {"", *known}) if known else []:
-        log.warning(f"The corrections add classes that {cache} did not have: {columns.listing(new)}.")
-    labels, classes = encode(names, "the corrections", () if new else known)
-    metadata = {
-        _unescaped(name).removeprefix(_METADATA): _each(_unescaped, values)
-        for name, values in dataset.metadata.items()
-        if name not in helpers
-    }
-    patients, lesions, links = (_each(_unescaped, getattr(dataset, field)) for field in _ID_HEADINGS)
+    metadata, linked = {}, {}
+    for name, values in kept.items():
+        if name.lower().startswith(_LINKED):
+            linked[name.lower()] = _each(_unescaped, values)
+        else:
+            metadata[re.sub(f"(?i)^{_METADATA}", "", _unescaped(name))] = _each(_unescaped, values)
     return replace(
-        dataset, labels=labels, classes=classes, patients=patients, lesions=lesions, links=links, metadata=metadata
+        _with_classes(dataset, cache),
+        patients=_each(_unescaped, dataset.patients),
+        lesions=_each(_unescaped, dataset.lesions),
+        links=_links(linked, dataset.links),
+        metadata=metadata,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from twostage._runtime.files import StrPath, locked, replacing_together
 from twostage._runtime.messages import listed, log
 from twostage._runtime.outputs import protect_inputs, require_replaceable
-from twostage.auditing.corrections import GROUP, corrections_table
+from twostage.auditing.corrections import corrections_table
 from twostage.auditing.findings import Audit
 from twostage.errors import TwostageError
 from twostage.formats.cache import Cache
@@ -58,8 +58,7 @@ def write_audit(found: Audit, cache: Cache, test: Cache | None, folder: Path, *,
     with locked(folder / _WRITTEN):
         written = recorded_hashes(folder / _WRITTEN) or {}
         page, table = (folder / name if overwrite else _free_name(folder / name, written) for name in (_PAGE, _TABLE))
-        group = ["--group-column", GROUP] if any(cache.dataset.links) else []
-        command = shlex.join(["twostage", "embed", _argument(cache.path), "--labels", _argument(table), *group])
+        command = shlex.join(["twostage", "embed", _argument(cache.path), "--labels", _argument(table)])
         found = {**found, "review": {"page": str(page), "corrections": str(table), "command": command}}
         contents = {
             page.name: audit_html(found, cache, test).encode(),
