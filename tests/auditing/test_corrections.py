@@ -133,10 +133,10 @@ def planted(blobs):
 def test_flagged_rows_come_first_with_what_was_found(planted):
     found, rows = twostage.audit(planted, output="review"), read()
     assert [list(row.values()) for row in rows[:4]] == [
-        ["i1", "b", "", "contradicts: a copy of i0 (labelled a / b)"],
-        ["i0", "a", "", "contradicts: a copy of i1 (labelled a / b)"],
-        ["i3", "b", "a", "doubtful label. a copy of i2"],
-        ["i2", "b", "a", "doubtful label. a copy of i3"],
+        ["i1", "b", "", "contradiction: a copy of i0 (labelled a / b)"],
+        ["i0", "a", "", "contradiction: a copy of i1 (labelled a / b)"],
+        ["i3", "b", "a", "doubtful label, a copy of i2"],
+        ["i2", "b", "a", "doubtful label, a copy of i3"],
     ]
     assert len(rows) == 80 and not any(row["audit_found"] for row in rows[4:])
     assert len(found["doubted"]) == 1

@@ -5,7 +5,7 @@ The table is read as any other label table is. Its headings and image names are 
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,6 @@ import numpy as np
 from twostage._runtime.arrays import Strings, strings
 from twostage._runtime.csv_text import csv_cell, without_formula
 from twostage._runtime.messages import log
-from twostage.auditing.findings import Audit, Member, labels_of
 from twostage.data import columns
 from twostage.data.labels import encode, tidy
 from twostage.data.names import column_key, folded, image_key
@@ -94,46 +93,9 @@ def _metadata_heading(name: str, images: set[str]) -> str:
     return _METADATA + name if has_role or _is_marked(name) or image_key(name) in images else name
 
 
-def _in_sets(sets: list[list[Member]], words: str) -> Iterator[tuple[str, str]]:
-    for members in sets:
-        labels = labels_of(members)
-        differing = f" (labelled {' / '.join(labels)})" if len(labels) > 1 else ""
-        for member in members:
-            yield member["image"], f"{words} {members[member is members[0]]['image']}{differing}"
-
-
-def _suggestions(found: Audit) -> dict[str, str]:
-    """Return the class suggested for each doubted image, and for its copies, whose labels must change with it."""
-    doubts = {doubt["image"]: doubt["suggested"] for doubt in found["doubted"]}
-    copies = {member["image"]: members for members in found["copies"] for member in members}
-    return {
-        member["image"]: suggested
-        for image, suggested in doubts.items()
-        for member in copies.get(image, [Member(image=image, label=None)])
-    }
-
-
-def _notes(found: Audit, suggestions: dict[str, str]) -> dict[str, str]:
-    """Return what was found of each flagged image, the gravest first, with the images of a set together."""
-    contradictions = dict(_in_sets(found["contradictions"], "contradicts: a copy of"))
-    shared = found["overlap"]["images"] if found["overlap"] else []
-    notes: dict[str, list[str]] = {}
-    for image, note in (
-        *contradictions.items(),
-        *((image, "doubtful label") for image in suggestions),
-        *_in_sets([one for one in found["lookalikes"] if len(labels_of(one)) > 1], "in a set of look-alikes with"),
-        *((item["image"], f"shares its {item['shares']} with the test set") for item in shared),
-        *(pair for pair in _in_sets(found["copies"], "a copy of") if pair[0] not in contradictions),
-        *_in_sets([one for one in found["lookalikes"] if len(labels_of(one)) < 2], "in a set of look-alikes with"),
-    ):
-        notes.setdefault(image, []).append(note)
-    return {image: ". ".join(parts) for image, parts in notes.items()}
-
-
-def corrections_table(dataset: Dataset, found: Audit) -> bytes:
-    """Return a CSV file with a row for every image, the flagged ones first."""
-    names, suggestions = _image_names(dataset), _suggestions(found)
-    notes = _notes(found, suggestions)
+def corrections_table(dataset: Dataset, suggestions: Mapping[str, str], notes: Mapping[str, str]) -> bytes:
+    """Return a CSV file with a row for every image, starting with those that have `notes`, in that order."""
+    names = _image_names(dataset)
     ids = {"patient_id": dataset.patients, "lesion_id": dataset.lesions, _GROUP: dataset.links}
     own = {
         "image": names,

@@ -10,6 +10,7 @@ from twostage._runtime.messages import listed, log
 from twostage._runtime.outputs import protect_inputs, require_replaceable
 from twostage.auditing.corrections import corrections_table
 from twostage.auditing.findings import Audit
+from twostage.auditing.flags import notes, suggested_labels
 from twostage.errors import TwostageError
 from twostage.formats.cache import Cache
 from twostage.report.audit_page import audit_html
@@ -62,7 +63,7 @@ def write_audit(found: Audit, cache: Cache, test: Cache | None, folder: Path, *,
         found = {**found, "review": {"page": str(page), "corrections": str(table), "command": command}}
         contents = {
             page.name: audit_html(found, cache, test).encode(),
-            table.name: corrections_table(cache.dataset, found),
+            table.name: corrections_table(cache.dataset, suggested_labels(found), notes(found)),
         }
         written |= {name: content_hash(content) for name, content in contents.items()}
         with replacing_together(folder / _WRITTEN) as drafts:
