@@ -47,17 +47,25 @@ def reference(rows, weights):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("digits", [0, 8], ids=["ties", "no ties"])
 @pytest.mark.parametrize("counts", [(90, 17), (60, 25, 9, 4)], ids=str)
-def test_metrics_equal_scikit_learns_on_the_sample_and_on_resamples(counts, digits, seed):
+@pytest.mark.parametrize("copies", [False, True])
+def test_metrics_equal_scikit_learns_on_the_sample_and_on_resamples(copies, counts, digits, seed):
     rows = drawn(np.random.default_rng(seed), counts, digits=digits)
+    if copies:
+        pictures = np.cumsum(
+            (np.random.default_rng(seed).random(len(rows)) < 0.4) | (np.diff(rows.labels, prepend=0) > 0)
+        )
+        rows = replace(rows, groups=pictures, pictures=pictures)
     rows = replace(rows, groups=rows.groups // 2)
+    shares = np.array([1 / (rows.pictures == picture).sum() for picture in rows.pictures])
     weights = resample(rows, seed, 3)
     stored, values = evaluate(rows, tuple("abcd"[: len(counts)]), 1 if len(counts) == 2 else None, weights)
     for column in range(4):
-        expected = reference(rows, weights[rows.groups, column].astype(float))
+        expected = reference(rows, weights[rows.groups, column] * shares)
         assert {name: values[name][column] for name in expected} == pytest.approx(expected, abs=1e-6)
-    assert stored["confusion"] == metrics.confusion_matrix(rows.labels, rows.predicted).tolist()
+    confusion = metrics.confusion_matrix(rows.labels, rows.predicted, sample_weight=shares)
+    np.testing.assert_allclose(stored["confusion"], confusion, atol=1e-6)
     assert stored["per_class"]["b"]["specificity"] == pytest.approx(
-        metrics.recall_score(rows.labels != 1, rows.predicted != 1)
+        metrics.recall_score(rows.labels != 1, rows.predicted != 1, sample_weight=shares)
     )
 
 

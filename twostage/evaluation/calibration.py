@@ -1,6 +1,5 @@
-"""Decision rules and calibrations, fitted on out-of-fold scores."""
+"""Decision rules and calibrations, fitted on out-of-fold scores. `weights` are those of `Predictions`."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,11 +8,12 @@ from scipy.optimize import minimize
 from twostage._runtime.arrays import Floats, Ints
 from twostage.errors import ArgumentError
 from twostage.formats.model import TINY, Calibration, calibrated, normalised
+from twostage.formats.predictions import Predictions
 
 _ROUNDS = 200
 
 
-def fit_calibration(mean: Floats, labels: Ints) -> Calibration:
+def fit_calibration(mean: Floats, labels: Ints, weights: Floats) -> Calibration:
     """Return the temperature and class shifts of greatest likelihood (Alexandari et al. 2020).
 
     A weak prior keeps them finite where the classes are separable.
@@ -24,8 +24,8 @@ def fit_calibration(mean: Floats, labels: Ints) -> Calibration:
 
     def loss(values: Floats) -> tuple[float, Floats]:
         probabilities = calibrated(mean, Calibration(values[0], values[1:]))
-        residuals, away = probabilities - truth, (values - start) / 10
-        total = -np.log((probabilities * truth).sum(axis=1) + 1e-300).sum() + away @ away / 2
+        residuals, away = (probabilities - truth) * weights[:, None], (values - start) / 10
+        total = -(weights * np.log((probabilities * truth).sum(axis=1) + 1e-300)).sum() + away @ away / 2
         return total, np.r_[(residuals * logs).sum(), residuals.sum(axis=0)] + away / 10
 
     bounds = [(1e-3, None), *[(None, None)] * mean.shape[1]]
@@ -33,7 +33,7 @@ def fit_calibration(mean: Floats, labels: Ints) -> Calibration:
     return Calibration(float(values[0]), values[1:])
 
 
-def fit_sensitivity(scores: Floats, labels: Ints, wanted: Mapping[int, float]) -> Floats:
+def fit_sensitivity(scores: Floats, labels: Ints, weights: Floats, wanted: Mapping[int, float]) -> Floats:
     """Return class weights under which each wanted class is recalled at its rate, and no more than is needed."""
     logs = np.log(scores.astype(np.float64) + 1e-300)
     shifts = np.zeros(scores.shape[1])
@@ -41,23 +41,26 @@ def fit_sensitivity(scores: Floats, labels: Ints, wanted: Mapping[int, float]) -
     for attempt in range(_ROUNDS):
         for label, rate in targets.items():
             own = logs[labels == label]
-            needed = np.sort(np.delete(own + shifts, label, axis=1).max(axis=1) - own[:, label])
+            needed = np.delete(own + shifts, label, axis=1).max(axis=1) - own[:, label]
+            order = needed.argsort()
+            recalled = weights[labels == label][order].cumsum()
             # With n + 1, a new image of the class clears the threshold at the wanted rate on average.
-            enough = needed[min(math.ceil(rate * (len(own) + 1) - 1e-9), len(own)) - 1] + 1e-4
+            last = np.searchsorted(recalled[:-1], rate * (recalled[-1] + 1) - 1e-9)
+            enough = needed[order[last]] + 1e-4
             shifts[label] = max(enough, shifts[label]) if attempt else enough
-        predicted = (logs + shifts).argmax(axis=1)
-        if all((predicted[labels == label] == label).mean() >= rate for label, rate in targets.items()):
+        right = (logs + shifts).argmax(axis=1) == labels
+        hits, totals = np.bincount(labels, weights * right), np.bincount(labels, weights)
+        if all(hits[label] / totals[label] >= rate for label, rate in targets.items()):
             return np.exp(shifts - shifts.mean())
     raise ArgumentError("--sensitivity asks for rates that this model cannot reach at once. Lower one of them.")
 
 
-def cross_fitted(
-    mean: Floats, scores: Floats, labels: Ints, folds: Ints, wanted: Mapping[int, float]
-) -> tuple[Floats, Floats]:
+def cross_fitted(mean: Floats, rows: Predictions, wanted: Mapping[int, float]) -> tuple[Floats, Floats]:
     """Return decision scores and probabilities, each row's from a rule and a calibration fitted on the other folds."""
+    scores, labels, weights = rows.scores, rows.labels, rows.weights
     decision, probabilities = np.empty_like(scores), np.empty_like(scores)
-    for fold in np.unique(folds):
-        own = folds == fold
-        decision[own] = normalised(scores[own] * fit_sensitivity(scores[~own], labels[~own], wanted))
-        probabilities[own] = calibrated(mean[own], fit_calibration(mean[~own], labels[~own]))
+    for fold in np.unique(rows.fold):
+        own = rows.fold == fold
+        decision[own] = normalised(scores[own] * fit_sensitivity(scores[~own], labels[~own], weights[~own], wanted))
+        probabilities[own] = calibrated(mean[own], fit_calibration(mean[~own], labels[~own], weights[~own]))
     return decision, probabilities

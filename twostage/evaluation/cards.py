@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from twostage.evaluation.copies import has_copies
 from twostage.evaluation.intervals import score
 from twostage.evaluation.splits import SplitPlan
 from twostage.formats.predictions import Predictions
@@ -29,7 +30,7 @@ def model_card(
         "positive": None if positive is None else classes[positive],
         "decision_rule": rule,
         "training_data": training_data | {"grouping": plan.cohort.grouping()},
-        "scored_by": plan.description,
+        "scored_by": plan.description + (", with each picture counted once" if has_copies(held_out.pictures) else ""),
         "metrics": score(held_out, classes, positive, seed),
         "versions": versions(),
     }

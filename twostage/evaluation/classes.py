@@ -9,6 +9,7 @@ from twostage._runtime.arrays import Ints
 from twostage._runtime.messages import log
 from twostage.data.records import Dataset
 from twostage.errors import ArgumentError, TwostageError
+from twostage.evaluation.copies import picture_counts
 
 Merges = Mapping[str, list[str] | str]
 _FLAGS = ({"0", "1"}, {"false", "true"})
@@ -77,7 +78,7 @@ def positive_of(classes: Sequence[str], counts: Ints, positive: str | None) -> i
     return int(counts[1] <= counts[0])
 
 
-def aligned(test: Dataset, classes: Sequence[str], positive: int | None) -> Dataset:
+def aligned(test: Dataset, pictures: Ints, classes: Sequence[str], positive: int | None) -> Dataset:
     """Return a test set numbered by `classes`, with the classes that they lack after them."""
     known = {_key(name): name for name in classes}
     theirs = set(map(_key, test.classes))
@@ -86,7 +87,7 @@ def aligned(test: Dataset, classes: Sequence[str], positive: int | None) -> Data
         if any(theirs <= flags for flags in _FLAGS):
             known = {key: sides[key in _POSITIVE_NAMES] for key in theirs}
         elif len(theirs) == 2 and set(known) in _FLAGS:
-            own = positive_of(test.classes, test.counts, None)
+            own = positive_of(test.classes, picture_counts(test, pictures), None)
             known = {_key(name): sides[number == own] for number, name in enumerate(test.classes)}
         if theirs == known.keys():
             log.info("Matched the test classes: " + ", ".join(f"{c} = {known[_key(c)]}" for c in test.classes) + ".")

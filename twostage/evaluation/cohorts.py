@@ -62,12 +62,12 @@ class Cohort:
         """Return one fit's scores for some of the rows."""
         repeats, folds = (np.full(len(rows), number, np.int16) for number in (repeat, fold))
         ids, labels = self.dataset.ids[rows], self.dataset.labels[rows]
-        return Predictions(ids, rows, self.groups[rows], repeats, folds, labels, scores)
+        return Predictions(ids, rows, self.groups[rows], self.pictures[rows], repeats, folds, labels, scores)
 
     def images(self) -> Images:
         """Return what results keep of the rows."""
-        dataset = self.dataset
-        return Images(dataset.ids, dataset.paths, self.fingerprints.hashes, self.groups, strings(dataset.classes))
+        dataset, hashes = self.dataset, self.fingerprints.hashes
+        return Images(dataset.ids, dataset.paths, hashes, self.groups, strings(dataset.classes), self.pictures)
 
     def select(self, array: Array) -> Array:
         """Return the cohort's rows of an array over the cache, without a copy where that is all of them."""

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from twostage._runtime.arrays import Floats
+from twostage._runtime.messages import listed
 from twostage._runtime.workers import Pool
 from twostage.errors import ArgumentError, TwostageError
 from twostage.evaluation.cohorts import Cohort
+from twostage.evaluation.copies import has_copies, picture_counts, weighted_counts
 from twostage.evaluation.intervals import LEVEL, RESAMPLES, degrees_of_freedom, evaluate, resample, score
 from twostage.evaluation.splits import SplitPlan, SplitProtocol
 from twostage.evaluation.subgroups import subgroup_scores, subgroups_of
@@ -43,12 +45,22 @@ def metric_named(name: str, class_count: int) -> str:
 def _unknown(rows: Predictions, names: tuple[str, ...]) -> dict[str, Any]:
     """Return what was predicted for each class that training lacked."""
     count = rows.scores.shape[1]
-    calls = {
-        label: np.bincount(rows.predicted[rows.labels == label], minlength=count) for label in range(count, len(names))
-    }
+    calls = weighted_counts(rows.labels * count + rows.predicted, rows.weights, len(names) * count).reshape(-1, count)
     return {
-        names[label]: dict(zip(names, called.tolist(), strict=False)) for label, called in calls.items() if called.any()
+        name: dict(zip(names, called.tolist(), strict=False))
+        for name, called in zip(names[count:], calls[count:], strict=True)
+        if called.any()
     }
+
+
+def _weighting(cohort: Cohort, test: Cohort | None) -> str:
+    """Return in words how copies were counted, or nothing where there are none."""
+    sets = [
+        f"the {len(own.rows):,} {name} are {picture_counts(own.dataset, own.pictures).sum():,} distinct pictures"
+        for name, own in (("images", cohort), ("test images", test))
+        if own and has_copies(own.pictures)
+    ]
+    return f"Each picture counts once in every score, however many copies it has: {listed(sets)}." if sets else ""
 
 
 def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> ProtocolRecord:
@@ -88,6 +100,8 @@ def compare(
 ) -> Results:
     """Score every entry on the same resamples, and rank them on their validation rows."""
     classes, protocol = cohort.dataset.classes, header["protocol"]
+    if weighting := _weighting(cohort, test):
+        protocol = {**protocol, "weighting": weighting}
     tested = test or cohort
     scored = [entry for entry in entries if entry.parts]
     if not scored:
@@ -127,6 +141,7 @@ def compare(
     )
     data: ResultsRecord = {
         **header,
+        "protocol": protocol,
         "classes": list(classes),
         "positive": None if positive is None else classes[positive],
         "best": verdict.ranking[0],

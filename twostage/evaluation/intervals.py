@@ -21,7 +21,7 @@ def resample(rows: Predictions, seed: int, resamples: int = RESAMPLES) -> Array:
     Groups are drawn within the stratum of their rarest class, so that no resample loses a rare class.
     """
     random = np.random.default_rng(seed)
-    names, strata = np.unique(rows.groups), strata_of(rows.labels, rows.groups)[1]
+    names, strata = np.unique(rows.groups), strata_of(rows.labels, rows.groups, rows.weights)[1]
     weights = np.ones((names.max() + 1, 1 + resamples), np.uint8)
     for stratum in np.unique(strata) if resamples else ():
         members = names[strata == stratum]
@@ -51,7 +51,7 @@ def evaluate(
     stored: dict[str, Any] = {name: _number(values[0]) for name, values in overall.items()}
     stored["per_class"] = {
         name: {
-            "support": int(confusion[label].sum()),
+            "support": round(confusion[label].sum()),
             "recall": _number(per_class["sensitivity"][label, 0]),
             **{metric: _number(values[label, 0]) for metric, values in per_class.items()},
             "intervals": {metric: _interval(values[label]) for metric, values in per_class.items()},
@@ -72,7 +72,7 @@ def score(
 
 def degrees_of_freedom(rows: Predictions) -> float:
     """Return Satterthwaite's degrees of freedom for a mean over classes, which the rarest classes' groups set."""
-    sizes = np.bincount(strata_of(rows.labels, rows.groups)[1])
+    sizes = np.bincount(strata_of(rows.labels, rows.groups, rows.weights)[1])
     sizes = sizes[sizes > 0].astype(float)
     return float((1 / sizes).sum() ** 2 / (1 / (sizes**2 * np.maximum(sizes - 1, 1))).sum())
 

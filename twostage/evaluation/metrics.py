@@ -1,17 +1,20 @@
 """Every metric, computed for the sample and for all of its bootstrap resamples at once.
 
-Weights are (groups, resamples) counts, and the last axis of every result runs over the resamples.
+`weights` are (groups, resamples) counts, and the last axis of every result runs over the resamples. A row counts as its
+group's weight times its own share of its picture.
 """
 
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints
 from twostage._runtime.jit import kernel
+from twostage.evaluation.copies import weighted_counts
 from twostage.evaluation.reliability import BINS, confidence_bins
 from twostage.formats.predictions import Predictions
 
 SENSITIVITY_FLOOR = 0.8
 """Partial AUC is the area under the ROC curve and above this sensitivity, so it is at most 0.2."""
+_TINY = 1e-30
 
 
 @kernel
@@ -26,15 +29,16 @@ def _tally(cells: Ints, count: int, values: Floats, groups: Ints, weights: Array
 
 
 @kernel
-def _curve_areas(scores: Floats, positive: Array, groups: Ints, weights: Array) -> Floats:
+def _curve_areas(scores: Floats, positive: Array, shares: Floats, groups: Ints, weights: Array) -> Floats:
     """Return AUC, average precision and partial AUC of rows in order of falling score; NaN without both classes."""
     size = weights.shape[1]
     areas = np.zeros((3, size))
-    work = np.zeros((5, size), np.float32)
+    work = np.zeros((5, size), shares.dtype)
     positives, true, false, true_before, false_before = work[0], work[1], work[2], work[3], work[4]
-    for group in groups[positive]:
+    for member in np.flatnonzero(positive):
+        counts, share = weights[groups[member]], shares[member]
         for b in range(size):
-            positives[b] += weights[group, b]
+            positives[b] += share * counts[b]
     start = 0
     while start < len(scores):
         stop, gains = start, False
@@ -45,16 +49,16 @@ def _curve_areas(scores: Floats, positive: Array, groups: Ints, weights: Array) 
             for b in range(size):
                 true_before[b], false_before[b] = true[b], false[b]
         for row in range(start, stop):
-            into, counts = true if positive[row] else false, weights[groups[row]]
+            into, counts, share = true if positive[row] else false, weights[groups[row]], shares[row]
             for b in range(size):
-                into[b] += counts[b]
+                into[b] += share * counts[b]
         if gains:
             for b in range(size):
                 gained, lost = np.float64(true[b] - true_before[b]), np.float64(false[b] - false_before[b])
                 above = min(max(true[b] - SENSITIVITY_FLOOR * positives[b], 0.0), gained)
                 areas[0, b] += gained * (false[b] - lost / 2)
-                areas[1, b] += gained * true[b] / max(true[b] + false[b], 1)
-                areas[2, b] += above * (false[b] - lost * above / max(gained, 1) / 2)
+                areas[1, b] += gained * true[b] / max(true[b] + false[b], _TINY)
+                areas[2, b] += above * (false[b] - lost * above / max(gained, _TINY) / 2)
         start = stop
     for b in range(size):
         pairs = np.float64(positives[b]) * false[b]
@@ -74,14 +78,18 @@ def _mean(values: Floats, where: Array | None = None) -> Floats:
     return _ratio(np.where(where, values, 0).sum(axis=0), where.sum(axis=0), np.nan)
 
 
-def _ranking(rows: Predictions, weights: Array, positive: int | None) -> Floats:
+def _ranking(rows: Predictions, shares: Floats, weights: Array, positive: int | None) -> Floats:
     """Return (classes, 3, resamples) curve areas, averaged over folds: each fold's head has its own scale."""
     fits = rows.repeat.astype(np.int64) << 16 | rows.fold
     folds = [np.flatnonzero(fits == number) for number in np.unique(fits)]
+    if (shares == 1).all():
+        # Whole numbers add up exactly in float32, which is quicker.
+        shares = shares.astype(np.float32)
 
     def areas(label: int, members: Ints) -> Floats:
         order = members[np.argsort(-rows.scores[members, label])]
-        return _curve_areas(rows.scores[order, label], rows.labels[order] == label, rows.groups[order], weights)
+        in_class = rows.labels[order] == label
+        return _curve_areas(rows.scores[order, label], in_class, shares[order], rows.groups[order], weights)
 
     labels = range(rows.scores.shape[1]) if positive is None else [positive]
     return np.array([_mean(np.array([areas(label, members) for members in folds])) for label in labels])
@@ -89,20 +97,21 @@ def _ranking(rows: Predictions, weights: Array, positive: int | None) -> Floats:
 
 def measure(
     rows: Predictions, weights: Array, positive: int | None
-) -> tuple[dict[str, Floats], dict[str, Floats], Ints]:
+) -> tuple[dict[str, Floats], dict[str, Floats], Array]:
     """Return the overall metrics, the per-class metrics and the sample's confusion matrix (true × predicted)."""
     count, predicted = rows.scores.shape[1], rows.predicted
-    cells, ones = rows.labels * count + predicted, np.ones(len(rows))
-    hits = _tally(np.where(predicted == rows.labels, predicted, count), count + 1, ones, rows.groups, weights)[:count]
-    actual, called = (_tally(side, count, ones, rows.groups, weights) for side in (rows.labels, predicted))
+    cells, shares = rows.labels * count + predicted, rows.weights
+    hits = _tally(np.where(predicted == rows.labels, predicted, count), count + 1, shares, rows.groups, weights)[:count]
+    actual, called = (_tally(side, count, shares, rows.groups, weights) for side in (rows.labels, predicted))
     total, correct = actual.sum(axis=0), hits.sum(axis=0)
     recall, precision, f1 = _ratio(hits, actual, np.nan), _ratio(hits, called), _ratio(2 * hits, actual + called)
-    rejected = total - actual - called + hits
+    # Sums of shares differ in their last bits with the order of adding, and a zero must stay a zero.
+    rejected = np.clip(total - actual - called + hits, 0, total - actual)
+    spread = np.sqrt((total**2 - (actual**2).sum(axis=0)) * (called.sum(axis=0) ** 2 - (called**2).sum(axis=0)))
     occurs = actual + called > 0
-    spread = np.sqrt((total**2 - (actual**2).sum(axis=0)) * (total**2 - (called**2).sum(axis=0)))
     confidence, bins = confidence_bins(rows.scores)
-    gaps = _tally(bins, BINS, confidence - (predicted == rows.labels), rows.groups, weights)
-    areas = _ranking(rows, weights, positive)
+    gaps = _tally(bins, BINS, shares * (confidence - (predicted == rows.labels)), rows.groups, weights)
+    areas = _ranking(rows, shares, weights, positive)
     accuracy = _ratio(correct, total, np.nan)
     overall = {
         "accuracy": accuracy,
@@ -125,4 +134,4 @@ def measure(
         "f1": f1,
         "auc": np.broadcast_to(areas[:, 0], recall.shape),
     }
-    return overall, per_class, np.bincount(cells, minlength=count**2).reshape(count, count)
+    return overall, per_class, weighted_counts(cells, shares, count**2).reshape(count, count)

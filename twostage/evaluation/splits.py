@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twostage._runtime.arrays import Ints, Mask, Strings, strings
+from twostage._runtime.arrays import Floats, Ints, Mask, Strings, strings
 from twostage._runtime.messages import listed, log
 from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Dataset, parts_of, split_columns
 from twostage.errors import ArgumentError, TwostageError
@@ -121,10 +121,10 @@ def column_of(dataset: Dataset, name: str, option: str) -> Strings:
     raise ArgumentError(f'{option} names "{name}", which is not a metadata column of the cache. {have}')
 
 
-def strata_of(labels: Ints, groups: Ints) -> tuple[Ints, Ints]:
+def strata_of(labels: Ints, groups: Ints, weights: Floats | None = None) -> tuple[Ints, Ints]:
     """Return each row's group, numbered from zero, and for each group the rank of its rarest class."""
     groups = np.unique(groups, return_inverse=True)[1]
-    rank = np.bincount(labels).argsort(kind="stable").argsort()
+    rank = np.bincount(labels, weights).round(6).argsort(kind="stable").argsort()
     strata = np.full(groups.max() + 1, len(rank))
     np.minimum.at(strata, groups, rank[labels])
     return groups, strata

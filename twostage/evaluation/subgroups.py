@@ -45,7 +45,7 @@ def subgroup_scores(rows: Predictions, masks: dict[str, Any], *setting: Any) -> 
         if len(members := rows[mask[rows.rows]]):
             stored = evaluate(members, *setting)[0]
             found[value] = {
-                "images": len(np.unique(members.rows)),
+                "images": len(np.unique(members.pictures)),
                 **{name: stored[name] for name in _SUBGROUP_METRICS},
                 "intervals": {name: stored["intervals"][name] for name in _SUBGROUP_METRICS},
                 "sensitivity": {name: scores["sensitivity"] for name, scores in stored["per_class"].items()},

@@ -82,8 +82,8 @@ def train_model(experiment: Experiment, candidate: Candidate, sensitivity: Mappi
     for note in whole.notes:
         log.warning(f"{technique.name}: {note}.")
     with one_thread():
-        decision, probabilities = cross_fitted(mean, rows.scores, rows.labels, rows.fold, wanted)
-        calibration = fit_calibration(mean, rows.labels)
+        decision, probabilities = cross_fitted(mean, rows, wanted)
+        calibration = fit_calibration(mean, rows.labels, rows.weights)
     rule = "the majority vote" if technique.members > 1 else "the largest score"
     if technique.decision:
         rule += ", divided by the class priors"
@@ -108,7 +108,7 @@ def train_model(experiment: Experiment, candidate: Candidate, sensitivity: Mappi
     card["metrics"]["calibrated_ece"] = calibrated["ece"]
     return replace(
         whole.model,
-        decision_weights=whole.model.decision_weights * fit_sensitivity(rows.scores, rows.labels, wanted),
+        decision_weights=whole.model.decision_weights * fit_sensitivity(rows.scores, rows.labels, rows.weights, wanted),
         calibration=calibration,
         trained_on=cohort.fingerprints,
         card=card

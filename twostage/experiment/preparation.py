@@ -13,6 +13,7 @@ from twostage.data.records import Fingerprints, announce
 from twostage.errors import ArgumentError, TwostageError, blaming
 from twostage.evaluation.classes import Merges, aligned, positive_of
 from twostage.evaluation.cohorts import Cohort, labelled, trainable
+from twostage.evaluation.copies import picture_counts
 from twostage.evaluation.splits import Fold, SplitPlan, SplitProtocol, plan
 from twostage.experiment.training_data import TrainingData
 from twostage.formats.cache import Cache
@@ -55,7 +56,7 @@ def _test_cohort(test: Cache, classes: ClassOptions, training: Cohort, positive:
     if test.embedder.seen:
         cohort = cohort.without(cohort.shared_with(test.embedder.seen) != "", "the backbone was fine-tuned on it")
     cohort = labelled(cohort, classes.merge, classes.drop)
-    cohort = replace(cohort, dataset=aligned(cohort.dataset, training.dataset.classes, positive))
+    cohort = replace(cohort, dataset=aligned(cohort.dataset, cohort.pictures, training.dataset.classes, positive))
     announce(item._replace(reason=f"test set: {item.reason}") for item in cohort.dataset.left_out)
     names, counts, known = cohort.dataset.classes, cohort.dataset.counts, len(training.dataset.classes)
     if not counts[:known].any():
@@ -91,7 +92,7 @@ def prepare(
         unscored = f"; the {seen.sum():,} images whose picture, lesion or patient the backbone has seen only train"
         planned = planned._replace(description=planned.description + unscored)
     announce(cohort.dataset.left_out)
-    positive = positive_of(cohort.dataset.classes, cohort.dataset.counts, classes.positive)
+    positive = positive_of(cohort.dataset.classes, picture_counts(cohort.dataset, cohort.pictures), classes.positive)
     threads = max(1, min(threads, free_memory() // (_TASK_BYTES + _TASK_BYTES_A_ROW * len(cohort.rows))))
     training_data = TrainingData(
         cache.embedder, cohort.dataset.classes, cohort.select(cache.view_features), cohort.dataset.labels, threads

@@ -12,6 +12,7 @@ from twostage._runtime.files import relative_location
 from twostage._runtime.messages import log, progress
 from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import workers
+from twostage.auditing.shortcuts import with_shortcuts
 from twostage.errors import TwostageError
 from twostage.evaluation.comparison import Evaluated, compare, metric_named, protocol_record
 from twostage.evaluation.subgroups import subgroups_of
@@ -144,7 +145,8 @@ def sweep(
     with one_thread():
         projection = Projection.of(first)
         points = projection.points(first.rows.basis[projection.shown], data.labels[projection.shown])
-    context = SweepContext(data, plan.folds, experiment.protocol, test.features if test else None, projection)
+    test_features = test.features if test else None
+    context = SweepContext(data, plan.folds, experiment.protocol, plan.cohort.pictures, test_features, projection)
     positions = list(range(len(plan.folds)))
     if leaky:
         positions.append(LEAKY)
@@ -161,4 +163,4 @@ def sweep(
         threads=data.threads,
     )
     held_out = keep_test_set(experiment)
-    return replace(results, load_held_out=lambda: held_out)
+    return replace(with_shortcuts(results, plan, experiment.positive), load_held_out=lambda: held_out)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats
+from twostage._runtime.arrays import Floats, Ints
 from twostage._runtime.threads import one_thread
+from twostage.evaluation.copies import first_copies
 from twostage.evaluation.splits import Fold, SplitProtocol, assign, shares_of
 from twostage.experiment.candidates import Candidate
 from twostage.experiment.fitting import compile_search, draw, fit, fit_samples
@@ -27,6 +28,7 @@ class SweepContext:
     training_data: TrainingData
     folds: list[Fold]
     protocol: SplitProtocol
+    pictures: Ints
     test_features: Floats | None = None
     """The features of a separate test cache."""
     projection: Projection | None = None
@@ -42,7 +44,9 @@ class TaskResult(NamedTuple):
 def _fit_fold(context: SweepContext, candidate: Candidate, position: int) -> TaskResult:
     training_data, fold = context.training_data, context.folds[position]
     seed = context.protocol.seed_of(position)
-    fitted = fit(training_data, fold.training, candidate, seed, fold.scored.get("validation"))
+    validation = fold.scored.get("validation")
+    watched = None if validation is None else validation[first_copies(context.pictures[validation])]
+    fitted = fit(training_data, fold.training, candidate, seed, watched)
     features = {} if context.test_features is None else {"test": context.test_features}
     scores: dict[str, Any] = {
         part: fitted.model.outputs(features.get(part, training_data.view_features), rows).decision

@@ -13,6 +13,7 @@ from twostage._runtime.checkpoints import Checkpoints, digest_of
 from twostage._runtime.files import locked
 from twostage._runtime.machine import cores
 from twostage._runtime.messages import log
+from twostage.auditing.shortcuts import with_shortcuts
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.runtime import gpu, load_keras
 from twostage.data.records import Dataset, announce
@@ -23,6 +24,7 @@ from twostage.evaluation.cards import model_card
 from twostage.evaluation.classes import positive_of
 from twostage.evaluation.cohorts import Cohort, trainable
 from twostage.evaluation.comparison import Evaluated, compare, protocol_record
+from twostage.evaluation.copies import first_copies, picture_counts
 from twostage.evaluation.splits import SplitPlan, SplitProtocol, assign, column_of, plan, shares_of
 from twostage.finetuning.loop import LabelledViews, RunPlan, train_run
 from twostage.finetuning.pixels import PixelFile, decode_once
@@ -124,10 +126,10 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
     listed = (f"{name} {counts[i]:,}×{copies[i]} (weight {weights[i]:g})" for i, name in enumerate(classes))
     log.info(f"{run.name}: images × views: {', '.join(listed)}.")
     path = shared.checkpoints.folder / f"{run.name}.model"
+    validation = fold.scored["validation"]
+    watched = shared.examples(validation[first_copies(cohort.pictures[validation])])
     try:
-        trainer, history = shared.train(
-            run, run.name, shared.examples(fold.training, copies), shared.examples(fold.scored["validation"])
-        )
+        trainer, history = shared.train(run, run.name, shared.examples(fold.training, copies), watched)
     except FloatingPointError as error:
         return Evaluated(record | {"status": "failed", "note": str(error), "seconds": 0.0, "history": None})
     model = _model(shared, run, trainer)
@@ -147,7 +149,7 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
         rule="the largest score",
         training_data={"source": shared.source, "training_digest": shared.checkpoints.key, "counts": by_class(counts)},
     )
-    calibration = fit_calibration(outputs["validation"].mean, parts["validation"].labels)
+    calibration = fit_calibration(outputs["validation"].mean, parts["validation"].labels, parts["validation"].weights)
     with locked(path):
         write_model(replace(model, calibration=calibration, card=card), path)
     record |= {"status": "ok", "note": "", "seconds": sum(history["seconds"]), "history": history, "model": path.name}
@@ -201,7 +203,7 @@ def compare_runs(
     device = f"{card[0]} in mixed precision" if card else f"{cores()} CPU cores in float32"
     log.info(f"Training on {device}, under {backend}.")
     recipe = replace(recipe, batch_size=min(recipe.batch_size, len(planned.folds[0].training)))
-    positive = positive_of(cohort.dataset.classes, cohort.dataset.counts, None)
+    positive = positive_of(cohort.dataset.classes, picture_counts(cohort.dataset, cohort.pictures), None)
     pixels = replace(pixels, places=pixels.places[cohort.rows])
     shared = _SharedInputs(planned, protocol, pixels, backbone, recipe, positive, checkpoints, source)
     record = protocol_record(planned, protocol, "balanced_accuracy")
@@ -216,4 +218,5 @@ def compare_runs(
         "protocol": record,
     }
     entries = [_entry(shared, run, leaky) for run in runs]
-    return compare(entries, cohort, None, header=header, positive=positive, baselines=["original"])
+    results = compare(entries, cohort, None, header=header, positive=positive, baselines=["original"])
+    return with_shortcuts(results, planned, positive)

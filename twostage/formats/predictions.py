@@ -21,6 +21,8 @@ class Predictions:
     rows: Ints
     """Positions among the images of the cohort."""
     groups: Ints
+    pictures: Ints
+    """Copies of one picture share a number."""
     repeat: Ints
     fold: Ints
     labels: Ints
@@ -31,7 +33,7 @@ class Predictions:
     def ungrouped(cls, labels: Ints, scores: Floats) -> Self:
         """Return scores for rows that are not images, such as interpolated ones."""
         rows, zeros = np.arange(len(labels)), np.zeros(len(labels), np.int16)
-        return cls(np.full(len(labels), "", object), rows, rows, zeros, zeros, labels, scores)
+        return cls(np.full(len(labels), "", object), rows, rows, rows, zeros, zeros, labels, scores)
 
     @classmethod
     def pooled(cls, pieces: Sequence[Self]) -> Self:
@@ -46,6 +48,12 @@ class Predictions:
     @property
     def predicted(self) -> Ints:
         return self.scores.argmax(axis=1)
+
+    @property
+    def weights(self) -> Floats:
+        """How much each row counts. In each repeat, the copies of a picture that are here share a weight of one."""
+        pictures = self.pictures + self.repeat.astype(np.int64) * (self.pictures.max(initial=0) + 1)
+        return 1 / np.bincount(pictures)[pictures]
 
     @property
     def known(self) -> Self:
@@ -63,6 +71,7 @@ class Images(NamedTuple):
     groups: Ints
     classes: Strings
     """Those of training, and then any that only the test set has."""
+    pictures: Ints
 
 
 AllPredictions = dict[str, dict[str, Predictions]]
@@ -110,6 +119,7 @@ def read_predictions(path: Path, candidates: list[str], images: Mapping[str, Ima
             own.ids[rows],
             rows,
             own.groups[rows],
+            own.pictures[rows],
             np.array(repeats, np.int16),
             np.array(folds, np.int16),
             _positions(labels, own.classes),
@@ -126,6 +136,6 @@ def images_named_in(path: Path, classes: list[str]) -> dict[str, Images]:
             break
         ids = strings(dict.fromkeys(cells))
         others = sorted(set(labels) - set(map(without_formula, classes)))
-        blank = np.full(len(ids), "", object)
-        found[part] = Images(ids, blank, blank, np.arange(len(ids)), strings([*classes, *others]))
+        blank, apart = np.full(len(ids), "", object), np.arange(len(ids))
+        found[part] = Images(ids, blank, blank, apart, strings([*classes, *others]), apart)
     return found

@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from twostage._runtime.files import StrPath
 from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
@@ -57,7 +59,7 @@ class Results:
     techniques : list of dict
         The entries, best first. Those that failed or were skipped come last.
     predictions : dict
-        By name and then by part (`validation` or `test`), the `ids`, `labels` and `scores` of the held-out rows.
+        By name and then by part (`validation` or `test`), the held-out rows' `ids`, `labels`, `scores` and `weights`.
     held_out : Fingerprints or None
         The test images, which `train` stays clear of.
     data : dict
@@ -151,7 +153,8 @@ def _read_images(data: ResultsRecord, folder: Path) -> dict[str, Images]:
     with suppress(TwostageError):
         if (source := read_cache(Path(data.get("cache", "")))).digest == data["cache_digest"]:
             columns = source.dataset.ids, source.dataset.paths, source.fingerprints.hashes, source.groups
-            found["validation"] = Images(*columns, found["validation"].classes)
+            # Their scores counted every copy in full, and the figures must agree with those scores.
+            found["validation"] = Images(*columns, found["validation"].classes, np.arange(len(source.dataset)))
     return found
 
 

@@ -28,6 +28,26 @@ class Difference(TypedDict):
     interval: list[float]
 
 
+ShortcutKind: TypeAlias = Literal["column", "files", "frame", "border"]
+
+
+class Shortcut(TypedDict):
+    """Something besides the lesion that gives the class away."""
+
+    kind: ShortcutKind
+    column: str | None
+    cue: str
+    """What a sentence calls it."""
+    label: str
+    """The class that it gives away best."""
+    auc: float
+    """For that class against the rest, from the cue alone."""
+    technique: str
+    """Whose validation scores are in `sources`."""
+    sources: dict[str, Metrics]
+    statement: str
+
+
 class Entry(TypedDict, total=False):
     """One candidate: what it is, how its fits went and how it scored."""
 
@@ -77,6 +97,8 @@ class ProtocolRecord(TypedDict):
     counts: dict[str, int]
     intervals: str
     cautions: list[str]
+    weighting: NotRequired[str]
+    """How copies were counted. It is absent where there are none."""
     recipe: NotRequired[dict[str, Any]]
     training: NotRequired[str]
     leaky_split: NotRequired[str | None]
@@ -108,6 +130,8 @@ class ResultsRecord(TypedDict, total=False):
     tied: list[str]
     beats: dict[str, list[str]]
     verdict: list[str]
+    shortcuts: list[Shortcut]
+    """Releases before 0.2 did not look for any, and lack this key."""
     techniques: list[Entry]
     left_out: list[dict[str, str]]
     map: list[list[float]]

@@ -4,7 +4,8 @@ import html
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from twostage.formats.schema import METRIC_TITLES, Part, ResultsRecord, metrics_of
+from twostage._runtime.messages import listed
+from twostage.formats.schema import METRIC_TITLES, Part, ResultsRecord, Shortcut, metrics_of
 
 
 def aligned_lines(cells: list[list[str]]) -> list[str]:
@@ -19,6 +20,13 @@ def with_interval(metrics: Mapping[str, Any], name: str) -> str:
         return "n/a"
     interval = metrics["intervals"].get(name)
     return f"{metrics[name]:.3f}" + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+
+
+def shortcut_sentences(shortcuts: list[Shortcut]) -> list[str]:
+    """Return the first shortcut in full, and the others in short: they most often show the same sources."""
+    others = [f"{own['cue']} ({own['label']}, AUC {own['auc']:.2f})" for own in shortcuts[1:]]
+    sentences = [own["statement"] for own in shortcuts[:1]]
+    return [*sentences, f"The class also follows from {listed(others)}."] if others else sentences
 
 
 def ranking_rows(data: ResultsRecord) -> list[dict[str, str]]:
@@ -49,10 +57,11 @@ def as_text(data: ResultsRecord) -> str:
     lines = aligned_lines([list(rows[0]), *(list(row.values()) for row in rows)])
     notes = [f"{entry['name']}: {entry['note']}." for entry in entries if entry["note"]]
     method = f"Scored by {protocol['description']}: {protocol['grouping']}."
+    weighting = [protocol["weighting"]] if "weighting" in protocol else []
     key = "* best   = tied with the best"
     if any(entry.get("leaky") for entry in entries):
         key += "   leaky: balanced before an ungrouped split; inflated, and never ranked"
-    blocks = [[*lines, key], notes, [method, *protocol["cautions"]], data["verdict"]]
+    blocks = [[*lines, key], notes, [method, *weighting, *protocol["cautions"]], data["verdict"]]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, Ints, Mask
+from twostage._runtime.arrays import Array, Floats, Ints, Mask
 from twostage.evaluation.reliability import confidence_bins
 
 _STEPS = 80
@@ -24,14 +24,20 @@ class Reliability(NamedTuple):
 
     confidence: Floats
     accuracy: Floats
-    counts: Ints
+    counts: Array
 
 
 def _thinned(values: Floats, most: int) -> Floats:
     return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
 
 
-def curve(scores: Floats, positive: Mask) -> Curve | None:
+def _weight_from(thresholds: Floats, scores: Floats, weights: Floats) -> Floats:
+    """Return the weight of the rows at or above each of the falling thresholds."""
+    first_passed = np.searchsorted(-thresholds, -scores)
+    return np.bincount(first_passed, weights, len(thresholds)).cumsum()
+
+
+def curve(scores: Floats, positive: Mask, weights: Floats) -> Curve | None:
     """Return exact points at no more than a few hundred thresholds, or None without rows of both kinds."""
     hits, others = np.sort(scores[positive]), np.sort(scores[~positive])
     if not len(hits) or not len(others):
@@ -40,14 +46,16 @@ def curve(scores: Floats, positive: Mask) -> Curve | None:
     # Also take the negative just above each positive, so that a rare class's curve keeps every corner of its steps.
     feet = others[np.searchsorted(others, rises, side="right").clip(max=len(others) - 1)]
     thresholds = np.unique(np.concatenate([rises, feet, _thinned(others, _STEPS // 4)]))[::-1]
-    true, false = (len(side) - np.searchsorted(side, thresholds) for side in (hits, others))
-    return Curve(thresholds, false / len(others), true / len(hits), true / (true + false))
+    true, false = (_weight_from(thresholds, scores[side], weights[side]) for side in (positive, ~positive))
+    # The last threshold is the lowest score, which every row passes.
+    return Curve(thresholds, false / false[-1], true / true[-1], true / (true + false))
 
 
-def reliability(scores: Floats, labels: Ints) -> Reliability:
+def reliability(scores: Floats, labels: Ints, weights: Floats) -> Reliability:
     """Return the bins over which the expected calibration error is summed."""
     confidence, bins = confidence_bins(scores)
-    counts = np.bincount(bins)
+    counts = np.bincount(bins, weights)
     used = counts > 0
-    summed, right = (np.bincount(bins, values)[used] for values in (confidence, scores.argmax(axis=1) == labels))
+    is_right = scores.argmax(axis=1) == labels
+    summed, right = (np.bincount(bins, weights * values)[used] for values in (confidence, is_right))
     return Reliability(summed / counts[used], right / counts[used], counts[used])

@@ -51,16 +51,17 @@ def _learning(history: dict[str, list[float]], name: str) -> str:
     return plot.svg()
 
 
-def _confusion(matrix: list[list[int]], classes: Sequence[str], part: Part) -> str:
-    counts, size = np.array(matrix), len(classes)
+def _confusion(matrix: list[list[float]], classes: Sequence[str], part: Part) -> str:
+    exact, size = np.array(matrix), len(classes)
+    counts = exact.round().astype(int)
     y = Axis.rows([shortened(name, 14) for name in classes], "True class", grid=False)
     x = y._replace(low=y.high, high=y.low, title="Predicted class (shaded by share of row)")
     height = 210 if size <= _MOST_NUMBERED else None
     plot = Plot(f"Confusion matrix, {part}", x, y, height=height, font=min(11, 250 / size))
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    shares = exact / np.maximum(exact.sum(axis=1, keepdims=True), 1)
     shades = np.minimum(shares * len(_SHADES), len(_SHADES) - 1).astype(int)
     for shade, colour in enumerate(_SHADES):
-        true, called = np.nonzero((shades == shade) & (counts > 0))
+        true, called = np.nonzero((shades == shade) & (exact > 0))
         plot.spans(called - 0.49, called + 0.49, true, colour, plot.height / size * 0.98)
     fits = size <= _MOST_NUMBERED and len(str(counts.max())) * 6 <= plot.width / size
     for (row, column), count in np.ndenumerate(counts) if size <= _MOST_NUMBERED else ():
@@ -77,11 +78,11 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
     trust = Plot("Reliability of decision scores", _unit("Top score (not a calibrated probability)"), _unit("Accuracy"))
     for plot in (roc, trust):
         plot.line([0, 1], [0, 1], GUIDE, 1)
-    target = results.data["positive"]
+    target, weights = results.data["positive"], rows.weights
     labels = drawn_classes(results, len(SERIES)) if target is None else [classes.index(target)]
     for label, style in zip(labels, SERIES, strict=False):
         positive, name = rows.labels == label, shortened(classes[label])
-        if (points := curve(rows.scores[:, label], positive)) is None:
+        if (points := curve(rows.scores[:, label], positive, weights)) is None:
             continue
         auc = metrics_of(entry, "validation")["per_class"][classes[label]]["auc"]
         roc.line(np.append(0, points.false_rate), np.append(0, points.recall), style)
@@ -90,13 +91,13 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
         precision.line(np.append(0, points.recall.repeat(2)[:-1]), points.precision.repeat(2), style, 1.4)
         precision.key(name, style, line=True, mark=False)
         if target is not None:
-            precision.line([0, 1], positive.mean(), GUIDE, 1)
+            precision.line([0, 1], np.average(positive, weights=weights), GUIDE, 1)
             for plot in (roc, precision):
                 plot.key("chance", GUIDE, line=True, mark=False)
-    bins = reliability(rows.scores, rows.labels)
+    bins = reliability(rows.scores, rows.labels, weights)
     trust.line(bins.confidence, bins.accuracy, SERIES[0])
     for confidence, accuracy, count in zip(*bins, strict=True):
-        trust.marks(confidence, accuracy, SERIES[0], round(1.5 + 7 * float(count / len(rows)) ** 0.5, 1))
+        trust.marks(confidence, accuracy, SERIES[0], round(1.5 + 7 * float(count / bins.counts.sum()) ** 0.5, 1))
     trust.key("larger marks hold more images", SERIES[0])
     trust.key("calibrated", GUIDE, line=True, mark=False)
     return {"roc": roc.svg(), "precision-recall": precision.svg(), "reliability": trust.svg()}

@@ -6,6 +6,7 @@ from typing import Any
 
 from twostage._runtime.messages import listed
 from twostage.formats.results import Results
+from twostage.formats.summary import shortcut_sentences
 from twostage.report.terms import TITLES, capital, held_out_parts, is_finetuned, noun, ranked_by, scored
 
 
@@ -70,10 +71,15 @@ def _training(results: Results) -> Iterator[str]:
 def _evaluation(results: Results) -> Iterator[str]:
     data, protocol = results.data, results.data["protocol"]
     yield f"Scores come from {protocol['description']} (seed {protocol['seed']}), with {protocol['grouping']}."
-    yield (
-        "No group lay on both sides of a split, balancing touched only training rows, "
-        "and held-out images kept their natural class frequencies."
-    )
+    if "weighting" in protocol:
+        yield "No group lay on both sides of a split, and balancing touched only training rows."
+        yield protocol["weighting"]
+        yield "A held-out image was weighted by one over the number of its picture's copies."
+    else:
+        yield (
+            "No group lay on both sides of a split, balancing touched only training rows, "
+            "and held-out images kept their natural class frequencies."
+        )
     if protocol["folds"] > 1 or protocol["repeats"] > 1:
         yield "Decisions were pooled over the fits, and areas under curves were averaged over them."
     if data["positive"] is not None:
@@ -92,6 +98,7 @@ def _evaluation(results: Results) -> Iterator[str]:
     if any(entry.get("leaky") for entry in results.techniques):
         yield "Scores marked as leaky come from balancing before an ungrouped split, and were not ranked."
     yield from protocol["cautions"]
+    yield from shortcut_sentences(data.get("shortcuts", []))
 
 
 def methods_paragraph(results: Results) -> str:

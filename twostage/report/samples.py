@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from twostage.data.images import UnreadableImage, file_hash, read_image
+from twostage.evaluation.copies import first_copies
 from twostage.formats.results import Results
 
 _SHOWN = 16
@@ -42,6 +43,7 @@ def galleries(results: Results) -> tuple[list[GalleryItem], list[GalleryItem]]:
     """Return the best entry's predictions for random validation images, and its most confident mistakes."""
     rows, images = results.predictions[results.best]["validation"].known, results.images["validation"]
     rows = rows[rows.repeat == rows.repeat.min()]
+    rows = rows[first_copies(rows.pictures)]
     predicted, top = rows.predicted, rows.scores.max(axis=1)
 
     def sample(at: int) -> GalleryItem:

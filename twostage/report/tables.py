@@ -191,11 +191,33 @@ def subgroups(results: Results) -> list[tuple[Table, Table]]:
     return found
 
 
+def shortcuts(results: Results) -> list[Table]:
+    """Return, for each shortcut, the class counts and the best entry's scores within each source."""
+    classes, metrics = results.data["classes"], ("auc", "balanced_accuracy")
+
+    def row(name: str, own: Metrics, counts: dict[str, int]) -> list[Cell]:
+        return [Cell(name), *(_metric(own, metric) for metric in metrics), *(_number(counts[c], ",") for c in classes)]
+
+    found = []
+    for shortcut in results.data.get("shortcuts", []):
+        sources, overall = shortcut["sources"], metrics_of(results[shortcut["technique"]], "validation")
+        rows = [row(name, own, own["counts"]) for name, own in sources.items()]
+        rows.append(
+            row("all together", overall, {c: sum(own["counts"][c] for own in sources.values()) for c in classes})
+        )
+        caption = (
+            f"By {shortcut['cue']}, from which alone {shortcut['label']} has an AUC of {shortcut['auc']:.2f}. "
+            f"Validation scores of {shortcut['technique']}, with 95% intervals."
+        )
+        found.append(Table(caption, ["Source", *_titles(metrics), *classes], rows, [("", 3), ("Images", len(classes))]))
+    return found
+
+
 def unknown_classes(results: Results) -> Table | None:
     classes = results.data["classes"]
     calls = metrics_of(results[results.best], "test").get("unknown_classes", {})
     rows = [
-        [Cell(name), _number(sum(called.values()), ","), *(_number(called[c], ",") for c in classes)]
+        [Cell(name), _number(sum(called.values()), ",.0f"), *(_number(called[c], ",.0f") for c in classes)]
         for name, called in calls.items()
     ]
     caption = f"Test classes that training lacked, which no score includes, and what {results.best} called them."
