@@ -136,3 +136,18 @@ def test_neither_a_sweep_nor_train_replaces_fine_tuning(unbroken, embedded, mode
     assert (twostage.redraw(unbroken, output="again").folder / "report.html").read_bytes() == (
         unbroken.folder / "report.html"
     ).read_bytes()
+
+
+def test_copies_count_once_in_a_runs_scores_and_card(lesions):
+    images, lines = shutil.copytree(lesions[0], Path("images")), lesions[1].read_text().splitlines()
+    for line in [line for line in lines if ",veiled," in line]:
+        original = next(images.glob(f"{Path(line.split(',')[0]).stem}.*"))
+        shutil.copy(original, original.with_name(f"again-{original.name}"))
+        lines.append(f"again-{line}")
+    Path("labels.csv").write_text("\n".join(lines))
+    results = twostage.finetune(images, labels="labels.csv", run="original", **SMALL | {"epochs": 1})
+    rows = results.predictions["original"]["validation"]
+    veiled = int((rows.labels == results.data["classes"].index("veiled")).sum())
+    for scores in (results["original"]["validation"], twostage.info(results.folder / "original.model")["metrics"]):
+        assert scores["per_class"]["veiled"]["support"] == veiled / 2 > 0
+    assert results.data["shortcuts"] == []

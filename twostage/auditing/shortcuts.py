@@ -59,7 +59,7 @@ def _statement(found: Measured, label: str, technique: str, overall: Metrics, so
     return (
         f"The classes {opening}: {label} can be told from {found.cue.title} alone, with an AUC of {found.auc:.2f}. "
         f"A head can use that shortcut in place of the lesion. The AUC and balanced accuracy of {technique} "
-        f"are {_pair(overall)} on all images; they are {', and '.join(stated)}{more}."
+        f"are {_pair(overall)} over all sources; they are {', and '.join(stated)}{more}."
     )
 
 
