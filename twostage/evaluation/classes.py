@@ -1,6 +1,6 @@
 """Naming classes: merging, dropping, finding the positive one and aligning two sets."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -78,8 +78,11 @@ def positive_of(classes: Sequence[str], counts: Ints, positive: str | None) -> i
     return int(counts[1] <= counts[0])
 
 
-def aligned(test: Dataset, pictures: Ints, classes: Sequence[str], positive: int | None) -> Dataset:
-    """Return a test set numbered by `classes`, with the classes that they lack after them."""
+def aligned(test: Dataset, pictures: Callable[[], Ints], classes: Sequence[str], positive: int | None) -> Dataset:
+    """Return a test set numbered by `classes`, with the classes that they lack after them.
+
+    `pictures` numbers the copies. It is called only where needed, so other classes are refused without a search.
+    """
     known = {_key(name): name for name in classes}
     theirs = set(map(_key, test.classes))
     if positive is not None and not theirs & known.keys():
@@ -87,7 +90,7 @@ def aligned(test: Dataset, pictures: Ints, classes: Sequence[str], positive: int
         if any(theirs <= flags for flags in _FLAGS):
             known = {key: sides[key in _POSITIVE_NAMES] for key in theirs}
         elif len(theirs) == 2 and set(known) in _FLAGS:
-            own = positive_of(test.classes, picture_counts(test, pictures), None)
+            own = positive_of(test.classes, picture_counts(test, pictures()), None)
             known = {_key(name): sides[number == own] for number, name in enumerate(test.classes)}
         if theirs == known.keys():
             log.info("Matched the test classes: " + ", ".join(f"{c} = {known[_key(c)]}" for c in test.classes) + ".")

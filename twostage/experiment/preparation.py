@@ -56,7 +56,9 @@ def _test_cohort(test: Cache, classes: ClassOptions, training: Cohort, positive:
     if test.embedder.seen:
         cohort = cohort.without(cohort.shared_with(test.embedder.seen) != "", "the backbone was fine-tuned on it")
     cohort = labelled(cohort, classes.merge, classes.drop)
-    cohort = replace(cohort, dataset=aligned(cohort.dataset, cohort.pictures, training.dataset.classes, positive))
+    cohort = replace(
+        cohort, dataset=aligned(cohort.dataset, lambda: cohort.pictures, training.dataset.classes, positive)
+    )
     announce(item._replace(reason=f"test set: {item.reason}") for item in cohort.dataset.left_out)
     names, counts, known = cohort.dataset.classes, cohort.dataset.counts, len(training.dataset.classes)
     if not counts[:known].any():

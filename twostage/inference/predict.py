@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -102,15 +103,16 @@ def _scored(
     from twostage.evaluation.intervals import score
 
     positive = model.classes.index(model.card["positive"]) if model.card.get("positive") else None
-    cohort = Cohort.of(dataset, fingerprints, earlier)
-    dataset = aligned(merged(dataset, model.card.get("merge", {})), cohort.pictures, model.classes, positive)
+    linked = lru_cache(partial(Cohort.of, dataset, fingerprints, earlier))
+    dataset = aligned(merged(dataset, model.card.get("merge", {})), lambda: linked().pictures, model.classes, positive)
     if unknown := {
         name: n for name, n in zip(dataset.classes, dataset.counts, strict=True) if name not in model.classes
     }:
         listed = ", ".join(f"{name} ({count:,})" for name, count in unknown.items())
         log.warning(f"The model lacks these classes, so their images are not scored: {listed}.")
     labelled = np.flatnonzero(dataset.labels >= 0)
-    rows = replace(cohort, dataset=dataset).predictions(labelled, predicted.decision[labelled]).known
+    cohort = replace(linked(), dataset=dataset)
+    rows = cohort.predictions(labelled, predicted.decision[labelled]).known
     seen = np.zeros(len(dataset), bool)
     for trained in filter(None, (read_training_images(Path(model)), model.embedder.seen)):
         seen |= cohort.shared_with(trained) != ""
