@@ -94,7 +94,25 @@ def one_hot(draw):
     return twostage.embed("set", labels="labels.csv", output="c.h5")
 
 
-@pytest.mark.parametrize("make", [class_folders, awkward_table, one_hot])
+def several_kinds_of_id(draw):
+    """Cases and families link images, pairs are listed, and the user has said that `ref` links nothing."""
+    for n in range(24):
+        draw(f"set/s{n}.jpg", n)
+    ids = [{"case_id": 7001 + n // 2, "family": f"F{(n + 1) // 4}" * (n < 20), "ref": f"B{n % 6}"} for n in range(24)]
+    write([{"image": f"s{n}", "label": "ab"[n % 5 == 0]} | ids[n] for n in range(24)], "labels.csv")
+    write([{"image_name_1": "s20", "image_name_2": "s23"}], "pairs.csv")
+    return twostage.embed("set", labels="labels.csv", metadata="pairs.csv", group_column="no:ref", output="c.h5")
+
+
+def test_corrections_among_the_images_are_not_read_as_metadata(draw):
+    cache = several_kinds_of_id(draw)
+    before = content()
+    twostage.audit(cache, output="set/review")
+    several_kinds_of_id(draw)
+    assert content() == before
+
+
+@pytest.mark.parametrize("make", [class_folders, awkward_table, one_hot, several_kinds_of_id])
 def test_unedited_it_changes_nothing(make, draw, monkeypatch):
     cache = make(draw)
     before, found = content(), twostage.audit(cache, output="review")
@@ -110,7 +128,7 @@ def test_unedited_it_changes_nothing(make, draw, monkeypatch):
 
 def test_imported_features_come_back_too(blobs):
     features, classes = blobs((6, 6))
-    ids = ["1", "01", "1.0", "-1", "=a", "+a", "a", "A", "x/b", "y/b", "1e5", "é"]
+    ids = ["1", "01", "1.0", "-1", "=a", "+a", "a", "A", "x/a", "y/=a", "1e5", "é"]
     cache = twostage.import_features(features, labels=classes, ids=ids, groups=np.arange(12) // 2, output="c.h5")
     before = content()
     give_back(twostage.audit(cache, output="review"))

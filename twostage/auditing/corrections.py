@@ -16,19 +16,18 @@ from twostage._runtime.arrays import Strings, strings
 from twostage._runtime.csv_text import csv_cell, without_formula
 from twostage._runtime.messages import log
 from twostage.data import columns
+from twostage.data.id_columns import Verdict, judge
 from twostage.data.labels import encode, tidy
+from twostage.data.linking import over
 from twostage.data.names import column_key, folded, image_key
+from twostage.data.packed_ids import GROUP_COLUMN, pack, unpack
 from twostage.data.records import Dataset
 from twostage.errors import ArgumentError, TwostageError
 from twostage.formats.cache import describe_cache
 
-_LABEL, _SUGGESTED, _FOUND = "label", "audit_suggests", "audit_found"
+_LABEL, _SUGGESTED, _FOUND = "label", "audit_suggests", columns.AUDIT_NOTES
 _HELPER_KEYS = column_key(_SUGGESTED), column_key(_FOUND)
-_LINKED = "linked by: "
-"""Put before a further kind of id, so that it comes back without --group-column."""
-_GROUP = _LINKED + "group column"
-_METADATA = "metadata: "
-"""Put before a metadata column whose own heading would make it the label, the image or a group."""
+_GROUP = "group column"
 
 
 def _looks_like_formula(text: str) -> bool:
@@ -83,20 +82,16 @@ def _own_heading(heading: str, images: set[str]) -> str:
     return heading
 
 
-def _is_marked(heading: str) -> bool:
-    return heading.lower().startswith((_METADATA, _LINKED))
-
-
-def _metadata_heading(name: str, images: set[str]) -> str:
-    key = column_key(name)
-    has_role = columns.is_heading(name) or columns.GROUP.fullmatch(key) or key in _HELPER_KEYS
-    return _METADATA + name if has_role or _is_marked(name) or image_key(name) in images else name
+def _metadata_heading(name: str, values: Strings, images: set[str]) -> str:
+    has_role = columns.is_heading(name) or judge(name, values) is not Verdict.IGNORE or column_key(name) in _HELPER_KEYS
+    return columns.METADATA + name if has_role or columns.is_settled(name) or image_key(name) in images else name
 
 
 def corrections_table(dataset: Dataset, suggestions: Mapping[str, str], notes: Mapping[str, str]) -> bytes:
     """Return a CSV file with a row for every image, starting with those that have `notes`, in that order."""
     names = _image_names(dataset)
-    ids = {"patient_id": dataset.patients, "lesion_id": dataset.lesions, _GROUP: dataset.links}
+    ids = {"patient_id": dataset.patients, "lesion_id": dataset.lesions}
+    ids |= {columns.LINKED + (kind or _GROUP): values for kind, values in unpack(dataset.links).items()}
     own = {
         "image": names,
         _LABEL: strings([*dataset.classes, ""])[dataset.labels],
@@ -106,9 +101,9 @@ def corrections_table(dataset: Dataset, suggestions: Mapping[str, str], notes: M
     }
     images = {image_key(name.rpartition("/")[2]) for name in names}
     table = {_own_heading(heading, images): values for heading, values in own.items()}
-    table |= {_metadata_heading(name, images): values for name, values in dataset.metadata.items()}
     rank = {image: position for position, image in enumerate(notes)}
     order = np.argsort([rank.get(image, len(rank)) for image in dataset.ids], kind="stable")
+    table |= {_metadata_heading(name, values[order], images): values for name, values in dataset.metadata.items()}
     rows = zip(*(_each(_cell, values)[order] for values in table.values()), strict=True)
     text = "\n".join([",".join(map(_cell, table)), *map(",".join, rows), ""])
     if text.isascii():
@@ -137,8 +132,10 @@ def _with_classes(dataset: Dataset, cache: Path | None) -> Dataset:
 
 
 def _links(linked: dict[str, Strings], read: Strings) -> Strings:
-    """Return the ids of the `_LINKED` columns, under those that were read from a column that the user named."""
-    return np.where(read == "", next(iter(linked.values()), read), read)
+    """Return the ids of the `columns.LINKED` columns, under those that were read from other columns."""
+    kinds = {GROUP_COLUMN if kind == _GROUP else kind: values for kind, values in linked.items()}
+    kinds |= {kind: over(values, kinds.get(kind)) for kind, values in unpack(read).items()}
+    return pack(kinds, len(read))
 
 
 def given_back(dataset: Dataset, cache: Path | None = None) -> Dataset:
@@ -147,16 +144,16 @@ def given_back(dataset: Dataset, cache: Path | None = None) -> Dataset:
     `cache` is the one that the corrections are for, if it is known.
     """
     kept = {name: values for name, values in dataset.metadata.items() if column_key(name) not in _HELPER_KEYS}
-    if len(kept) == len(dataset.metadata) and not any(map(_is_marked, kept)):
+    if len(kept) == len(dataset.metadata) and not any(map(columns.is_settled, kept)):
         return dataset
     if any(column_key(name) == _LABEL and not any(values) for name, values in kept.items()):
         raise ArgumentError(f'the column "{_LABEL}" of the corrections is empty. Write the labels there.', "labels")
     metadata, linked = {}, {}
     for name, values in kept.items():
-        if name.lower().startswith(_LINKED):
-            linked[name.lower()] = _each(_unescaped, values)
+        if name.lower().startswith(columns.LINKED):
+            linked[name.lower().removeprefix(columns.LINKED)] = _each(_unescaped, values)
         else:
-            metadata[re.sub(f"(?i)^{_METADATA}", "", _unescaped(name))] = _each(_unescaped, values)
+            metadata[re.sub(f"(?i)^{columns.METADATA}", "", _unescaped(name))] = _each(_unescaped, values)
     return replace(
         _with_classes(dataset, cache),
         patients=_each(_unescaped, dataset.patients),

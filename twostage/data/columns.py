@@ -32,6 +32,10 @@ DUPLICATE = re.compile(r"(duplicate|dup)(of|image|file)?(id|name)?|copyof|(image
 SAME = re.compile(r"(is)?(duplicate|same|match)")
 """In a list of pairs, a column that says whether a row's two files are one picture."""
 
+METADATA, LINKED = "metadata: ", "linked by: "
+"""What an audit's corrections put before the heading of a column whose role is settled: metadata, or a kind of id."""
+AUDIT_NOTES = "audit_found"
+
 _INDEX = re.compile(r"|index|idx|row|no|level0")
 _ROLES = (IMAGE, ID, LABEL, PATIENT_OR_LESION, NUMBERED_IMAGE)
 
@@ -45,6 +49,11 @@ def is_heading(cell: str, given: Iterable[str | None] = ()) -> bool:
     """Tell whether a cell is a usual column name, or one that the user gave."""
     key = column_key(cell)
     return any(role.fullmatch(key) for role in _ROLES) or any(name and column_key(name) == key for name in given)
+
+
+def is_settled(heading: str) -> bool:
+    """Tell whether a column's role is written in its heading, and so is not to be judged."""
+    return heading.lower().startswith((METADATA, LINKED))
 
 
 def index_columns(table: Table) -> list[str]:

@@ -81,6 +81,8 @@ class Heading(NamedTuple):
 
 def read_heading(name: str) -> Heading:
     """Return what the name of a column says of it."""
+    if columns.is_settled(name):
+        return Heading(name, is_id=False, describes=True)
     key, all_words = column_key(name), _words(name)
     words = [word for word in all_words if word not in _FILLERS and not word.isdigit()]
     nouns = [word for word in words if word not in _MARKS]

@@ -140,6 +140,8 @@ def _join_found(
 ) -> None:
     """Add a table that was not named, if it is about the images that begin at `start`."""
     head = next(read_chunks(path, is_heading=is_heading, is_id=lookup.__contains__))
+    if head.find(columns.AUDIT_NOTES):
+        return
     headed = columns.named(head, columns.IMAGE, columns.NUMBERED_IMAGE, columns.ID, columns.ORIGINAL)
     if not headed and not any(_names_files(values, lookup) for values in head.columns.values()):
         return

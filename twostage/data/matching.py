@@ -99,7 +99,11 @@ class ImageLookup:
         for text in ids:
             *folders, name = _parts(text)
             ending = next(ending for ending in _endings(text) if ending in by_ending)
-            found = by_ending[ending]
+            # A name that is spelt exactly so is no rival of those that merely end like it, or differ in case.
+            found, exact = by_ending[ending], text.removeprefix("./")
+            if len(found) > 1:
+                spelt = [image for image in found if folders and self._names[image].endswith(f"/{exact}")]
+                found = [image for image in found if self._names[image] == exact] or spelt or found
             if (folders and len(ending) == 1 and len(found) > 1) or _other_part(text, self._names[found[0]]):
                 claims.append((-1, (0, False)))
                 continue
