@@ -117,7 +117,7 @@ def embed(
     id_column, label_column : str, optional
         The columns of image ids and of labels, where they are not found by their names.
     group_column : str, optional
-        A further column whose values must not cross a split.
+        Further id columns whose values must not cross a split, as "A,B". "no:C" says that column C is no id.
     engine : {"auto", "litert", "compiled"}
         By default, LiteRT on a CPU and the compiled network on a GPU.
     scheduler : str, optional
@@ -277,7 +277,7 @@ def audit(
     output: StrPath | None = None,
     overwrite: bool = False,
 ) -> Audit:
-    """Find copies, look-alikes, contradictory labels, thin classes and doubtful labels in a cache.
+    """Find copies, look-alikes, contradictory labels, thin classes, doubtful labels and shortcuts in a cache.
 
     Parameters
     ----------
@@ -307,16 +307,16 @@ def audit(
     from twostage.auditing.findings import findings
     from twostage.auditing.summary import summed_up
     from twostage.evaluation.cohorts import Cohort
-    from twostage.experiment.audit_fits import label_issues
+    from twostage.experiment.audit_fits import fitted_findings
 
     source, tested = _cache(cache), _cache(test, "test") if test else None
     if output:
         from twostage.report.audit_folder import require_audit_folder, write_audit
 
         require_audit_folder(_folder(output), [source, test], overwrite=overwrite)
-    issues = label_issues(source, threads_for(None))
+    fitted = fitted_findings(source, threads_for(None))
     fingerprints = tested.fingerprints if tested else None
-    found = summed_up(findings(Cohort.of_cache(source), fingerprints, cache=str(source.path), shortcuts=[], **issues))
+    found = summed_up(findings(Cohort.of_cache(source), fingerprints, cache=str(source.path), **fitted))
     return write_audit(found, source, tested, Path(output), overwrite=overwrite) if output else found
 
 

@@ -2,8 +2,6 @@
 
 import base64
 import io
-import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,19 +12,8 @@ from PIL import Image
 import twostage
 from twostage.formats.cache import write_cache
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PHONE = {"width": 360, "height": 740}
 ODD = "<b>&" + "long" * 20
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on PATH")
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET, chromium_sandbox=not is_root)
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from twostage.data.records import Dataset, Fingerprints, Links
 from twostage.data.signatures import SIGNATURE
 from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.splits import SplitProtocol, plan
-from twostage.experiment import audit_fits
 
 
 def confounded(counts, rate=0.9, seed=0):
@@ -157,7 +156,7 @@ def test_a_sweep_states_a_shortcut_beside_the_scores_within_each_source(two_sour
 
 
 def test_an_audit_finds_what_a_sweep_of_its_technique_finds(two_sources):
-    found = audit_fits.shortcuts(two_sources[0], 1)
+    found = twostage.audit(two_sources[0])["shortcuts"]
     swept = twostage.balance_all(two_sources[0], techniques="class-weight")
     assert found and json.loads(json.dumps(found)) == swept.data["shortcuts"]
 

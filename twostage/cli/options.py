@@ -72,7 +72,7 @@ labels = together(
 tables = together(
     labels,
     click.option("--metadata", metavar="FILE", help="A second table, with lesion and patient ids, age and so on."),
-    click.option("--group-column", metavar="C", help="A further column whose values must not cross a split."),
+    click.option("--group-column", metavar="A,B", help="Further id columns. no:C says that column C is no id."),
 )
 classes = together(
     click.option("--positive", metavar="CLASS", help="The positive one of two classes.  [default: the rarer]"),

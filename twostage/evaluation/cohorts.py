@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints, Mask, Strings, strings
+from twostage._runtime.messages import log
 from twostage.data.groups import link, overlap
 from twostage.data.identifiers import described_ids
 from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut, Links
@@ -19,6 +20,7 @@ from twostage.formats.predictions import Images, Predictions
 CONTRADICTED = "copies of one picture have different labels"
 SHARED_WITH_TEST = " with the test set"
 ONE_GROUP = "the class lies in one group, so it cannot be both learnt and scored"
+_NOT_SEARCHED = "flipped, turned or cropped copies and repeat photographs were not searched for"
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +93,8 @@ class Cohort:
 
     def shared_with(self, other: Fingerprints) -> Strings:
         """Return what each row shares with another set, directly or through its group; blank if nothing."""
+        if other.lacks_keypoints and self.fingerprints.signatures is not None:
+            log.warning(f"The images to compare with were stored before release 0.2, so {_NOT_SEARCHED} among them.")
         shared = overlap(self.fingerprints, other)
         shared[np.isin(self.pictures, self.pictures[shared == "picture"])] = "picture"
         shared[self.whole_groups(shared != "") & (shared == "")] = "group"
@@ -99,9 +103,12 @@ class Cohort:
     def grouping(self) -> str:
         """Return in words how the rows are grouped."""
         links = described_ids(self.fingerprints)
-        copies = "copies of a picture" if self.fingerprints.thumbnails.shape[1] else "identical features"
+        copies = "matching pixels"
+        if self.fingerprints.signatures is None:
+            copies = "resized copies of a picture" if self.fingerprints.lacks_keypoints else "identical features"
         by = f"{', '.join(links)} and {copies}" if links else f"{copies} only (no patient or lesion ids were given)"
-        return f"{len(self.rows):,} images in {len(np.unique(self.groups)):,} groups, linked by {by}"
+        gap = f"; {_NOT_SEARCHED}" if self.fingerprints.lacks_keypoints else ""
+        return f"{len(self.rows):,} images in {len(np.unique(self.groups)):,} groups, linked by {by}{gap}"
 
 
 def labelled(cohort: Cohort, merge: Merges, drop: Sequence[str]) -> Cohort:
@@ -116,6 +123,8 @@ def trainable(
     cohort: Cohort, source: object, merge: Merges, drop: Sequence[str], tests: Sequence[Fingerprints] = ()
 ) -> Cohort:
     """Return the rows that can be split: labelled, apart from the test set, in classes of two groups or more."""
+    if any(images.lacks_keypoints for images in (cohort.fingerprints, *tests)):
+        log.warning("Run `embed` again on a cache from before release 0.2, to find turned copies.")
     # Overlap is found before unlabelled rows go, since one of them may be what links a group to the test set.
     overlaps = [cohort.shared_with(test) for test in tests]
     cohort = labelled(cohort, merge, drop)

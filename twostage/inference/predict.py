@@ -165,12 +165,14 @@ def predict(
         with blaming("inputs"):
             cache = read_cache(sources[0])
             model.embedder.require_same(cache.embedder, model.path, cache.path)
-        dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column)
+        dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column, ask=False)
         fingerprints = Fingerprints.of(
             dataset, cache.fingerprints.hashes, cache.fingerprints.thumbnails, cache.fingerprints.signatures
         )
         return _apply(model, dataset, fingerprints, cache.view_features, cache.searched, labels_given=bool(labels))
     backbone_of(model.embedder, model.path)
-    dataset = load_dataset(sources, labels=labels, parameter="inputs", id_column=id_column, label_column=label_column)
+    dataset = load_dataset(
+        sources, labels=labels, parameter="inputs", id_column=id_column, label_column=label_column, ask=False
+    )
     dataset, fingerprints, features, _ = embed_dataset(dataset, model.embedder, engine)
     return _apply(model, dataset, fingerprints, features, None, labels_given=bool(labels))

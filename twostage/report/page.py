@@ -1,37 +1,25 @@
 """report.html: every table and figure in one file that makes no requests."""
 
-import base64
-import hashlib
 import re
 from collections import Counter
-from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from twostage.formats.results import Results
 from twostage.formats.summary import with_interval
 from twostage.report import methods, rankings, tables, terms
 from twostage.report.diagnostics import entry_figures
-from twostage.report.escaping import slug, visible, xml
+from twostage.report.escaping import slug, xml
 from twostage.report.samples import galleries
 from twostage.report.scatter import base_map
 from twostage.report.svg import SERIES
+from twostage.report.templating import environment, inline
 
 _MOST_LISTED = 100
 
 
 def _with_code(sentence: str) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", xml(sentence)))
-
-
-def _digest(source: str) -> str:
-    """Return the token by which a Content-Security-Policy allows one inline script or style sheet."""
-    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
-
-
-def _shown(value: Any) -> Any:
-    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 class Page:
@@ -56,21 +44,13 @@ class Page:
         return figures
 
     def html(self) -> str:
-        results, loader = self.results, PackageLoader("twostage.report")
-        templates = Environment(
-            loader=loader,
-            autoescape=True,
-            undefined=StrictUndefined,
-            finalize=_shown,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        templates.filters.update(code=_with_code, digest=_digest, commas="{:,}".format, capital=terms.capital)
+        results, templates = self.results, environment()
+        templates.filters.update(code=_with_code, capital=terms.capital)
         templates.globals.update(
             results=results,
             anchors={entry["name"]: f"entry-{number}" for number, entry in enumerate(results.techniques, 1)},
         )
-        style, script = (Markup(loader.get_source(templates, f"report.{kind}")[0]) for kind in ("css", "js"))
+        style, script = inline(templates, "report.css"), inline(templates, "report.js")
         samples, mistakes = galleries(results)
         return templates.get_template("report.html").render(
             data=results.data,

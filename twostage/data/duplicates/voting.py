@@ -4,6 +4,7 @@ Each keypoint votes for the images that hold its nearest descriptors. Those are 
 of k-means, of which a descriptor visits two cells each. A descriptor and its mirror image share their cells.
 """
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ class Proposals(NamedTuple):
     """0 for the row's most voted pair, 1 for its next, and so on."""
 
     def take(self, pairs: Array) -> "Proposals":
-        return self._make(column[pairs] for column in self)
+        return Proposals(*map(itemgetter(pairs), self))
 
 
 class _Branch(NamedTuple):
