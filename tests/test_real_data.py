@@ -21,7 +21,11 @@ def test_the_pick_on_isic_2016_holds_on_the_official_test_set(isic):
     results = twostage.balance_all(isic[0], test=isic[1])
     scored = results[results.best]["test"]
     assert np.sum(scored["confusion"]) == 379
-    assert {item["name"] for item in results.data["left_out"]} == {"ISIC_0000280", "ISIC_0001184", "ISIC_0001385"}
+    left_out = {item["name"]: item["reason"] for item in results.data["left_out"]}
+    copies = {name for name, reason in left_out.items() if "picture" in reason}
+    assert copies == {"ISIC_0000280", "ISIC_0001184", "ISIC_0001385"}
+    # These two show test lesions in other photographs: 0009998 and 0010374.
+    assert {"ISIC_0000240", "ISIC_0000249"} <= left_out.keys() and len(left_out) <= 20
     assert scored["auc"] >= 0.77 and scored["balanced_accuracy"] >= 0.66
 
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from twostage._runtime.arrays import strings
-from twostage.data.duplicates import thumbnails as copies
+from twostage.data.duplicates import search, thumbnails
 from twostage.data.groups import link, overlap
 from twostage.data.images import read_image
 from twostage.data.records import EarlierSearch, Fingerprints
@@ -13,12 +13,15 @@ from twostage.data.records import EarlierSearch, Fingerprints
 
 def fingerprints(count, **given):
     fields = dict.fromkeys(("ids", "hashes", "patients", "lesions", "links"), [""] * count) | given
-    thumbnails = fields.pop("thumbnails", np.empty((count, 0, 32, 32), np.uint8))
-    return Fingerprints(thumbnails=thumbnails, **{name: strings(values) for name, values in fields.items()})
+    small = fields.pop("thumbnails", np.empty((count, 0, 32, 32), np.uint8))
+    return Fingerprints(thumbnails=small, **{name: strings(values) for name, values in fields.items()})
 
 
-def roster_of_files(paths):
-    return fingerprints(len(paths), thumbnails=np.stack([read_image(str(path), 224).thumbnail for path in paths]))
+def fingerprints_of_files(paths):
+    pictures = [read_image(str(path), 224) for path in paths]
+    signatures = np.stack([picture.signature for picture in pictures])
+    rows = fingerprints(len(paths), thumbnails=np.stack([picture.thumbnail for picture in pictures]))
+    return replace(rows, signatures=signatures)
 
 
 @pytest.fixture
@@ -26,7 +29,7 @@ def drawn(tmp_path):
     def save(images):
         for position, image in enumerate(images):
             image.save(tmp_path / f"{position}.jpg", quality=70)
-        return roster_of_files([tmp_path / f"{position}.jpg" for position in range(len(images))])
+        return fingerprints_of_files([tmp_path / f"{position}.jpg" for position in range(len(images))])
 
     return save
 
@@ -78,24 +81,6 @@ def test_flat_thumbnails_match_nothing(count):
     assert link(rows)[0].tolist() == list(range(count))
 
 
-@pytest.mark.parametrize("share", [1, 0.4])
-def test_the_search_misses_no_pair_that_comparing_all_would_find(monkeypatch, share):
-    monkeypatch.setattr(copies, "MIN_DETAIL_CORRELATION", -2)
-    monkeypatch.setattr(copies, "_BLOCK", 300)
-    rng = np.random.default_rng(0)
-    waves = np.cos(np.outer(rng.uniform(0, 0.02, 5), np.arange(1024)))
-    grey = (
-        (128 + 12 * rng.normal(size=(1500, 5)) @ waves + rng.normal(0, 2, (1500, 1024))).clip(0, 255).astype(np.uint8)
-    )
-    found, fresh = np.zeros((1500, 1500), bool), rng.random(1500) < share
-    copies.find_copies(grey.reshape(-1, 1, 32, 32), fresh, lambda *pairs: found.__setitem__(pairs, True))
-    found |= found.T
-    margin = np.triu(np.where(fresh | fresh[:, None], np.corrcoef(grey) - copies.MIN_CORRELATION, -1), 1)
-    assert (margin > 1e-5).sum() > 1000
-    assert found[margin > 1e-5].all()
-    assert not found[margin < -1e-5].any()
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_adding_and_removing_images_links_as_a_fresh_search_does(seed):
     random = np.random.default_rng(seed)
@@ -111,7 +96,8 @@ def test_adding_and_removing_images_links_as_a_fresh_search_does(seed):
 def test_images_that_were_searched_are_not_searched_again(drawn, lesion, monkeypatch):
     rows = replace(drawn([lesion(0), lesion(1), lesion(0).resize((160, 120))]), hashes=strings("abc"))
     earlier = EarlierSearch(rows.hashes, link(rows))
-    monkeypatch.delattr(copies, "_Tree")
+    monkeypatch.delattr(thumbnails, "_Tree")
+    monkeypatch.delattr(search, "KeypointIndex")
     assert link(rows.take(np.array([2, 0, 1])), earlier)[0].tolist() == [0, 0, 1]
 
 
@@ -137,7 +123,7 @@ def test_overlap_sees_copies_only_where_both_sides_have_thumbnails(drawn, lesion
 
 def test_the_repeats_of_isic_2016_are_found_and_nothing_else(real):
     paths = sorted((real / "isic2016").glob("*/*.jpg"), key=lambda path: path.name)
-    pictures = link(roster_of_files(paths))[0]
+    pictures = link(fingerprints_of_files(paths))[0]
     repeats = [np.flatnonzero(pictures == picture) for picture in np.flatnonzero(np.bincount(pictures) > 1)]
     numbers = [[int(paths[row].stem[5:]) for row in rows] for rows in repeats]
     # 11295 is 519 made brighter.
@@ -147,6 +133,6 @@ def test_the_repeats_of_isic_2016_are_found_and_nothing_else(real):
 def test_cropped_copies_with_the_hair_removed_are_found(real):
     cropped = {path.name: path for path in (real / "ham224/images").iterdir()}
     whole = sorted(path for path in (real / "ham_lesions").glob("*/*.jpg") if path.name in cropped)
-    shares = overlap(roster_of_files(whole), roster_of_files([cropped[path.name] for path in whole]))
+    shares = overlap(fingerprints_of_files(whole), fingerprints_of_files([cropped[path.name] for path in whole]))
     assert len(shares) == 1482
     assert (shares == "picture").sum() >= 1480

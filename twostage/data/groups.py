@@ -35,12 +35,18 @@ def _from_pixels(fingerprints: Fingerprints, earlier: EarlierSearch | None) -> t
         fresh, rows = old < 0, np.flatnonzero(old >= 0)
         for sets, numbers in (pictures, earlier.links.pictures), (lookalikes, earlier.links.lookalikes):
             join(sets, rows, rows[first_rows(numbers[old[rows]])])
-    find_copies(fingerprints.thumbnails, fresh, partial(join, pictures))
-    join(lookalikes, np.arange(len(pictures)), pictures)
-    if fingerprints.signatures is not None and fresh.any():
-        from twostage.data.duplicates.search import search_within
+    everyone, resized = np.arange(len(pictures)), pictures.copy()
+    find_copies(fingerprints.thumbnails, fresh, partial(join, resized))
+    if fingerprints.signatures is None or not fresh.any():
+        pictures = resized
+    else:
+        from twostage.data.duplicates.search import confirmed, search_within
 
-        search_within(fingerprints.signatures["appearance"], fresh, pictures, lookalikes)
+        appearances, rows = fingerprints.signatures["appearance"], np.unique(pictures[resized != pictures])
+        rows = rows[confirmed(appearances, rows, appearances, resized[rows])]
+        join(pictures, rows, resized[rows])
+        search_within(appearances, fresh, pictures, lookalikes)
+    join(lookalikes, everyone, pictures)
     return pictures, lookalikes
 
 
@@ -65,11 +71,15 @@ def matches(ours: Fingerprints, other: Fingerprints) -> tuple[Ints, Mask]:
         fresh = np.repeat([counts[0] <= counts[1], counts[0] > counts[1]], counts)
         find_copies(thumbnails, fresh, partial(join, pictures))
         found[rows] = np.where(pictures[counts[0] :] < counts[0], pictures[counts[0] :], -1)
-    is_copy, rows = found >= 0, np.flatnonzero(found < 0)
-    if len(rows) and len(other.ids) and ours.signatures is not None and other.signatures is not None:
-        from twostage.data.duplicates.search import search_between
+    if not (len(rows) and len(other.ids)) or ours.signatures is None or other.signatures is None:
+        return found, found >= 0
+    from twostage.data.duplicates.search import confirmed, search_between
 
-        found[rows], is_copy[rows] = search_between(ours.signatures["appearance"], rows, other.signatures["appearance"])
+    own, theirs, resized = ours.signatures["appearance"], other.signatures["appearance"], rows[found[rows] >= 0]
+    found[resized[~confirmed(own, resized, theirs, found[resized])]] = -1
+    is_copy, rows = found >= 0, np.flatnonzero(found < 0)
+    if len(rows):
+        found[rows], is_copy[rows] = search_between(own, rows, theirs)
     return found, is_copy
 
 

@@ -4,6 +4,7 @@ Keypoints alone cannot decide, since those of a ruler, of dust or of any round l
 """
 
 import cmath
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -45,6 +46,9 @@ class _Agreement(NamedTuple):
     def likeness(self, mirrored: bool) -> Likeness:
         if self.shape < 0.75 or self.texture * self.overlap**0.5 < 0.22 or self.lesion_texture < 0.4:
             return Likeness.NONE
+        # Where only an overlay is shared, the lesion is the part that agrees least.
+        if self.shape < 0.9 and self.lesion_texture < 0.9 * self.texture:
+            return Likeness.NONE
         # No second photograph is a mirror image.
         is_copy = mirrored or (self.shape > 0.98 and self.texture > 0.7 and self.overlap > 0.4)
         return Likeness.PICTURE if is_copy else Likeness.LESION
@@ -55,24 +59,45 @@ def likeness(one: Array, other: Array, mirrored: bool, votes: complex) -> Likene
     warp = _alignment(one, other, mirrored, cmath.phase(votes))
     if warp is None:
         return Likeness.NONE
+    found = Likeness.NONE
+    for agreement in _agreements(one, other, warp, persist=abs(votes) >= _MANY_VOTES):
+        if (found := max(found, agreement.likeness(mirrored))) == Likeness.PICTURE:
+            break
+    return found
+
+
+def is_resized(one: Array, other: Array) -> bool:
+    """Tell whether two images with matching thumbnails share their lesion, and not merely a frame or a ruler."""
+    ours, theirs = (min(side["size"]) / side["size"] for side in (one, other))
+    # The thumbnails are of the whole images, and of their centre squares.
+    for scale in dict.fromkeys([(1, 1), tuple(theirs / ours)]):
+        warp = np.column_stack([np.diag(scale), (1 - np.array(scale)) * (SKETCH - 1) / 2]).astype(np.float32)
+        if any(found.shape > 0.97 or found.likeness(False) for found in _agreements(one, other, warp, persist=True)):
+            return True
+    return False
+
+
+def _agreements(one: Array, other: Array, warp: Floats, *, persist: bool) -> Iterator[_Agreement]:
+    """Yield how the sketches agree under a map, and then under a closer fit, if they agree at all or to `persist`."""
     zoom = abs(warp[0, 0] * warp[1, 1] - warp[0, 1] * warp[1, 0]) ** 0.5
     if not 1 / _MAX_ZOOM < zoom < _MAX_ZOOM:
-        return Likeness.NONE
+        return
     wide, close = _Sketch.of(one), _Sketch.of(other)
     if zoom < 1:
         wide, close, warp, zoom = close, wide, cv2.invertAffineTransform(warp), 1 / zoom
     if zoom > 1.3:
         close = close._replace(grey=_smoothed([close.grey], close.seen, 0.4 * zoom)[0])
-    rough = _agreement(wide, close, warp)
-    found = rough.likeness(mirrored)
-    if found == Likeness.PICTURE or (rough.texture < 0.05 and abs(votes) < _MANY_VOTES):
-        return found
+    yield (rough := _agreement(wide, close, warp))
+    if rough.texture < 0.05 and not persist:
+        return
+    steps = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.003
     try:
-        steps = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.003
         warp = cv2.findTransformECC(wide.detail(1), close.detail(zoom), warp, cv2.MOTION_AFFINE, steps, None, 1)[1]
-    except cv2.error:  # The two have so little in common that the fit does not converge.
-        return found
-    return max(found, _agreement(wide, close, warp).likeness(mirrored))
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoConv:
+            return
+        raise
+    yield _agreement(wide, close, warp)
 
 
 def _alignment(one: Array, other: Array, mirrored: bool, angle: float) -> Floats | None:

@@ -11,36 +11,34 @@ from twostage._runtime.machine import cores
 from twostage._runtime.messages import log
 from twostage._runtime.threads import one_opencv_thread
 from twostage._runtime.workers import Pool
-from twostage.data.duplicates.likeness import Likeness, likeness
+from twostage.data.duplicates.likeness import Likeness, is_resized, likeness
 from twostage.data.duplicates.sets import first_rows, join
 from twostage.data.duplicates.voting import KeypointIndex, Proposals
 
 _PAIRS_AN_IMAGE = 3
 _PAIRS_AN_IMAGE_ACROSS = 5
 _PASSES = 4
-_PAIRS_A_TASK = 64
 _SECONDS_AN_IMAGE = 0.0008
 
 
 @contextmanager
 def _searching(voters: int) -> Iterator[Pool]:
     if (seconds := voters * _SECONDS_AN_IMAGE) > 5:
-        log.info(f"Matching the keypoints of {voters:,} images, which takes roughly {seconds:.0f} s.")
+        log.info(f"Matching {voters:,} images by their pixels, which takes roughly {seconds:.0f} s.")
     with threadpool_limits(1, "blas"), one_opencv_thread():
         yield Pool(cores() if voters > 2000 else 1)
 
 
-def _checked(pool: Pool, voters: Array, others: Array, pairs: Proposals, chosen: Ints) -> Ints:
-    """Return the `Likeness` of the chosen pairs."""
-    found = np.zeros(len(chosen), int)
+def _checked(voters: Array, others: Array, pairs: Proposals) -> Ints:
+    """Return each pair's `Likeness`. A check is many small steps that hold the GIL, so threads would gain nothing."""
+    columns = zip(pairs.rows, pairs.others, pairs.mirrored, pairs.votes, strict=True)
+    return np.array([likeness(voters[row], others[other], *turn) for row, other, *turn in columns], int)
 
-    def check(start: int) -> None:
-        for at, pair in enumerate(chosen[start : start + _PAIRS_A_TASK], start):
-            one, other = voters[pairs.rows[pair]], others[pairs.others[pair]]
-            found[at] = likeness(one, other, pairs.mirrored[pair], pairs.votes[pair])
 
-    list(pool.run(check, zip(range(0, len(chosen), _PAIRS_A_TASK))))
-    return found
+def confirmed(ours: Array, rows: Ints, theirs: Array, partners: Ints) -> Mask:
+    """Return which pairs with matching thumbnails are copies."""
+    with _searching(len(rows)):
+        return np.array([is_resized(ours[a], theirs[b]) for a, b in zip(rows, partners, strict=True)], bool)
 
 
 def _pair_numbers(left: Ints, right: Ints) -> Ints:
@@ -58,13 +56,14 @@ def search_within(appearances: Array, fresh: Mask, pictures: Ints, lookalikes: I
         for _ in range(_PASSES):
             before = np.bincount(pictures, minlength=len(pictures))
             pairs = index.propose(appearances, voters, pictures[voters], pictures, _PAIRS_AN_IMAGE)
-            rows = _pair_numbers(pairs.rows, pairs.others) * 2 + pairs.mirrored
+            numbers = _pair_numbers(pairs.rows, pairs.others) * 2 + pairs.mirrored
             for rank in range(_PAIRS_AN_IMAGE):
                 left, right = pictures[pairs.rows], pictures[pairs.others]
-                chosen = np.flatnonzero((pairs.ranks == rank) & (left != right) & ~np.isin(rows, seen))
+                chosen = np.flatnonzero((pairs.ranks == rank) & (left != right) & ~np.isin(numbers, seen))
                 # One check for each two pictures, however many of their copies propose each other.
                 chosen = chosen[np.unique(first_rows(_pair_numbers(left, right)[chosen]))]
-                found, seen = _checked(pool, appearances, appearances, pairs, chosen), np.append(seen, rows[chosen])
+                found = _checked(appearances, appearances, pairs.take(chosen))
+                seen = np.append(seen, numbers[chosen])
                 for sets, least in (pictures, Likeness.PICTURE), (lookalikes, Likeness.LESION):
                     join(sets, pairs.rows[chosen[found >= least]], pairs.others[chosen[found >= least]])
             # Many copies take all of each other's votes. So each picture that has grown votes again, for the others.
@@ -88,7 +87,7 @@ def search_between(ours: Array, rows: Ints, theirs: Array) -> tuple[Ints, Mask]:
         our_rows, their_rows = (pairs.rows, pairs.others) if we_vote else (pairs.others, pairs.rows)
         for rank in range(_PAIRS_AN_IMAGE_ACROSS):
             chosen = np.flatnonzero((pairs.ranks == rank) & (best[our_rows] < Likeness.PICTURE))
-            for pair, found in zip(chosen, _checked(pool, voters, others, pairs, chosen), strict=True):
+            for pair, found in zip(chosen, _checked(voters, others, pairs.take(chosen)), strict=True):
                 if found > best[our_rows[pair]]:
                     match[our_rows[pair]], best[our_rows[pair]] = their_rows[pair], found
     return match, best == Likeness.PICTURE
