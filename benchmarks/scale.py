@@ -78,7 +78,7 @@ def measure(name, work, all_pairs):
     entries = twostage.read_results(work / ("all" if all_pairs else "rest")).techniques
     if not SHAPES[name][2]:
         draw_thumbnails(work / "thumbnails.npy", sum(SHAPES[name][0]))
-        for title, fresh in {"the copy search": 10**9, "the copy search, 1,000 new images": 1000}.items():
+        for title, fresh in {"the thumbnail search": 10**9, "the thumbnail search, 1,000 new images": 1000}.items():
             found[title] = timed(sys.executable, "-c", COPY_SEARCH, work / "thumbnails.npy", fresh)
     for title, step in found.items():
         print(

@@ -47,7 +47,7 @@ class _Agreement(NamedTuple):
         if self.shape < 0.75 or self.texture * self.overlap**0.5 < 0.22 or self.lesion_texture < 0.4:
             return Likeness.NONE
         # Where only an overlay is shared, the lesion is the part that agrees least.
-        if self.shape < 0.9 and self.lesion_texture < 0.9 * self.texture:
+        if self.shape < 0.88 and self.lesion_texture < self.texture:
             return Likeness.NONE
         # No second photograph is a mirror image.
         is_copy = mirrored or (self.shape > 0.98 and self.texture > 0.7 and self.overlap > 0.4)
@@ -72,8 +72,10 @@ def is_resized(one: Array, other: Array) -> bool:
     # The thumbnails are of the whole images, and of their centre squares.
     for scale in dict.fromkeys([(1, 1), tuple(theirs / ours)]):
         warp = np.column_stack([np.diag(scale), (1 - np.array(scale)) * (SKETCH - 1) / 2]).astype(np.float32)
-        if any(found.shape > 0.97 or found.likeness(False) for found in _agreements(one, other, warp, persist=True)):
-            return True
+        for found in _agreements(one, other, warp, persist=True):
+            # A smooth image has no texture to compare, and retouching changes the shapes a little.
+            if found.shape > 0.97 or (found.shape > 0.88 and found.likeness(False)):
+                return True
     return False
 
 

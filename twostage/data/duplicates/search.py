@@ -26,7 +26,7 @@ def _searching(voters: int) -> Iterator[Pool]:
     if (seconds := voters * _SECONDS_AN_IMAGE) > 5:
         log.info(f"Matching {voters:,} images by their pixels, which takes roughly {seconds:.0f} s.")
     with threadpool_limits(1, "blas"), one_opencv_thread():
-        yield Pool(cores() if voters > 2000 else 1)
+        yield Pool(cores() if voters > 500 else 1)
 
 
 def _checked(voters: Array, others: Array, pairs: Proposals) -> Ints:
