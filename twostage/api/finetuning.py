@@ -1,0 +1,125 @@
+"""Training a whole backbone."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from twostage._runtime.arguments import command, command_line
+from twostage._runtime.files import StrPath, locked
+from twostage.api.common import (
+    Names,
+    Paths,
+    as_list,
+    name_of,
+    publish,
+    report_folder,
+)
+from twostage.errors import ArgumentError
+from twostage.formats import results as stored
+from twostage.formats.results import Results
+
+if TYPE_CHECKING:
+    pass
+
+
+@command()
+def finetune(
+    images: Paths,
+    *,
+    labels: StrPath | None = None,
+    metadata: StrPath | None = None,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    backbone: str = "resnet50",
+    run: Names = "balanced",
+    recipe: str = "tuned",
+    split: str | None = None,
+    split_column: str | None = None,
+    epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    gamma: float = 2.0,
+    seed: int = 0,
+    leaky: bool = False,
+    output: StrPath | None = None,
+    overwrite: bool = False,
+) -> Results:
+    """Train the whole backbone, and write each run's model and the report. The same call resumes a stopped one.
+
+    Parameters
+    ----------
+    images, labels, metadata, id_column, label_column, group_column
+        As for `embed`.
+    backbone : str
+        A preset, such as "resnet50" or "mobilenetv2".
+    run : str or list of str
+        Any of "original", "augmented", "focal", "augmented-focal" and "balanced", or "all".
+    recipe : {"tuned", "paper"}
+        Our training settings, or the study's.
+    split : str, optional
+        A grouped, stratified split. By default it is "80/20", unless the data has its own.
+    split_column : str, optional
+        A metadata column that gives the split.
+    epochs, lr, batch_size : number, optional
+        Changes to the recipe.
+    gamma : float
+        The focal loss's exponent.
+    seed : int
+        Seeds the split, the augmentation and the weights.
+    leaky : bool
+        Also train each run on views that were added before an ungrouped split.
+    output : path, optional
+        The report's folder. By default it is reports/NAME-finetune.
+    overwrite : bool
+        Replace the work of other images or settings, or files that twostage did not write.
+
+    Returns
+    -------
+    Results
+
+    Examples
+    --------
+    >>> results = twostage.finetune("images", labels="truth.csv", backbone="mobilenetv2")  # doctest: +SKIP
+    >>> twostage.predict(results.folder / "balanced.model", "new-images")  # doctest: +SKIP
+    """
+    given = dict(locals())
+    from twostage.auditing.corrections import given_back
+    from twostage.backbones.presets import backbone_of, embedder_named
+    from twostage.data.dataset import load_dataset
+    from twostage.evaluation.splits import SplitProtocol
+    from twostage.finetuning.recipes import BACKBONE_RECIPES
+    from twostage.finetuning.runs import runs_named
+    from twostage.heads.recipes import recipe_named
+
+    sources, network, runs = as_list(images), backbone_of(embedder_named(backbone, 1)), runs_named(as_list(run), gamma)
+    if network.weights.tuned:
+        raise ArgumentError("--backbone names a model that is fine-tuned already. Start from resnet50 or mobilenetv2.")
+    settings = recipe_named(recipe, BACKBONE_RECIPES, epochs=epochs, lr=lr, batch_size=batch_size)
+    protocol = SplitProtocol(split=split, column=split_column, seed=seed)
+    folder = report_folder(output, f"{name_of(sources[0])}-finetune", [labels, metadata])
+    dataset = load_dataset(
+        sources,
+        labels=labels,
+        metadata=metadata,
+        id_column=id_column,
+        label_column=label_column,
+        group_column=group_column,
+    )
+    # This loads Keras, which is slow, so it comes after the checks above.
+    from twostage.finetuning.stage import compare_runs
+
+    with locked(folder / stored.RESULTS):
+        results = compare_runs(
+            given_back(dataset),
+            network,
+            runs,
+            settings,
+            protocol,
+            folder,
+            gamma=gamma,
+            leaky=leaky,
+            source=str(sources[0]),
+            overwrite=overwrite,
+        )
+        return publish(results, folder, command_line(finetune, sources, given), overwrite=overwrite)
