@@ -49,7 +49,8 @@ def test_a_picture_counts_once_in_each_repeat(rows):
 
 
 def test_calling_every_copy_one_class_has_no_correlation(rows):
-    copied = replace(rows, scores=np.tile(np.float32([0.6, 0.3, 0.1]), (200, 1)))[with_copies(rows.labels, 1)]
+    same = np.tile(np.float32([0.6, 0.3, 0.1]), (200, 1))
+    copied = replace(rows, scores=same, probabilities=same)[with_copies(rows.labels, 1)]
     scores = score(copied, tuple("abc"), None)
     assert (scores["mcc"], scores["intervals"]["mcc"]) == (0, [0, 0])
 

@@ -26,7 +26,10 @@ def test_the_files_hold_what_the_design_lists_and_agree(blobs, cache_of):
     assert {"classes", "protocol", "best", "tied", "versions", "cache_digest", "format_version"} <= stored.keys()
     with Path("reports/made/predictions.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert ",".join(rows[0]) == "technique,part,repeat,fold,image,label,predicted,a,b,c"
+    assert (
+        ",".join(rows[0])
+        == "technique,part,repeat,fold,image,label,predicted,a,b,c,group,probability_a,probability_b,probability_c"
+    )
     for entry in stored["techniques"]:
         assert {"status", "note", "seconds", "counts_before", "counts_after", "history", "training"} <= entry.keys()
         for part, count in (("validation", 420), ("test", 90)):

@@ -45,6 +45,6 @@ def test_there_is_no_curve_without_both_kinds_of_row(positive):
 
 def test_the_reliability_plot_adds_up_to_the_reported_ece(eight):
     rows = eight.predictions["ros"]["validation"]
-    bins = reliability(rows.scores, rows.labels, rows.weights)
+    bins = reliability(rows.probabilities, rows.labels, rows.weights)
     gap = np.average(abs(bins.confidence - bins.accuracy), weights=bins.counts)
     assert gap == pytest.approx(eight["ros"]["validation"]["ece"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from twostage._runtime.files import StrPath
 from twostage._runtime.outputs import protect_inputs
@@ -15,9 +15,6 @@ from twostage.formats import results as stored
 from twostage.formats.cache import Cache
 from twostage.formats.model import Model
 from twostage.formats.results import Results
-
-if TYPE_CHECKING:
-    pass
 
 Paths = StrPath | Iterable[StrPath]
 Names = str | Iterable[str]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from twostage._runtime.arguments import command
 from twostage._runtime.files import StrPath
@@ -12,9 +11,6 @@ from twostage.api.sweeps import balance_all
 from twostage.formats import cache as caches
 from twostage.formats import results as stored
 from twostage.formats.results import Results
-
-if TYPE_CHECKING:
-    pass
 
 
 @command()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from twostage._runtime.arguments import command, command_line
 from twostage._runtime.files import StrPath, locked
 from twostage.api.common import (
@@ -17,9 +15,6 @@ from twostage.api.common import (
 from twostage.errors import ArgumentError
 from twostage.formats import results as stored
 from twostage.formats.results import Results
-
-if TYPE_CHECKING:
-    pass
 
 
 @command()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from twostage._runtime.arguments import command, command_line, python_call
 from twostage._runtime.files import StrPath, locked
@@ -19,9 +19,6 @@ from twostage.api.common import (
 from twostage.errors import blaming
 from twostage.formats import results as stored
 from twostage.formats.results import Results
-
-if TYPE_CHECKING:
-    pass
 
 
 @command()

@@ -45,7 +45,8 @@ def _sample(labels: Ints) -> Mask:
 
 def _rows(plan: SplitPlan, rows: Ints, fold: int = 0) -> Predictions:
     """Return some rows with their labels and weights, and no scores yet."""
-    return plan.cohort.predictions(rows, np.empty((len(rows), 0)), fold=fold)
+    nothing = np.empty((len(rows), 0))
+    return plan.cohort.predictions(rows, nothing, nothing, fold=fold)
 
 
 def _evidence(codes: Ints, training: Predictions, scored: Ints, classes: int) -> Floats:
@@ -101,7 +102,7 @@ def measured_cues(plan: SplitPlan, positive: int | None) -> list[Measured]:
     for cue in cues:
         odds = np.concatenate([_evidence(cue.codes, training, own.rows, len(classes)) for training, own in folds])
         scores = expit(odds / cue.codes.shape[1]).astype(np.float32)
-        metrics = score(replace(scored, scores=scores), classes, positive, resamples=0)
+        metrics = score(replace(scored, scores=scores, probabilities=scores), classes, positive, resamples=0)
         aucs = {label: metrics["per_class"][classes[label]]["auc"] or 0 for label in labels}
         if sure := [label for label in labels if aucs[label] > floors[label]]:
             best = max(sure, key=aucs.__getitem__)

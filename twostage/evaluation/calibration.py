@@ -1,6 +1,7 @@
 """Decision rules and calibrations, fitted on out-of-fold scores. `weights` are those of `Predictions`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -9,8 +10,10 @@ from twostage._runtime.arrays import Floats, Ints
 from twostage.errors import ArgumentError
 from twostage.formats.model import TINY, Calibration, calibrated, normalised
 from twostage.formats.predictions import Predictions
+from twostage.formats.schema import Part
 
 _ROUNDS = 200
+_MOST_OF_A_CLASS = 2000
 
 
 def fit_calibration(mean: Floats, labels: Ints, weights: Floats) -> Calibration:
@@ -55,12 +58,34 @@ def fit_sensitivity(scores: Floats, labels: Ints, weights: Floats, wanted: Mappi
     raise ArgumentError("--sensitivity asks for rates that this model cannot reach at once. Lower one of them.")
 
 
-def cross_fitted(mean: Floats, rows: Predictions, wanted: Mapping[int, float]) -> tuple[Floats, Floats]:
-    """Return decision scores and probabilities, each row's from a rule and a calibration fitted on the other folds."""
+def calibration_of(rows: Predictions) -> Calibration:
+    """Return the calibration of rows whose `probabilities` are still their heads' mean scores."""
+    # A few thousand rows of a class settle a slope and a shift, and stand in for the rest.
+    steps = -(-np.bincount(rows.labels) // _MOST_OF_A_CLASS)[rows.labels]
+    kept = np.random.default_rng(0).random(len(rows)) * steps < 1
+    return fit_calibration(rows.probabilities[kept], rows.labels[kept], (rows.weights * steps)[kept])
+
+
+def with_calibration(parts: Mapping[Part, Predictions]) -> dict[Part, Predictions]:
+    """Return the parts with their heads' mean scores calibrated on the validation rows, as a model's are.
+
+    A validation fold is calibrated on the other folds. A single split has no others, and is calibrated on itself.
+    """
+    rows = parts["validation"]
+    overall = calibration_of(rows)
+    found = {part: calibrated(own.probabilities, overall) for part, own in parts.items()}
+    for repeat, fold in set(zip(rows.repeat.tolist(), rows.fold.tolist(), strict=True)):
+        own, others = ((rows.repeat == repeat) & side for side in (rows.fold == fold, rows.fold != fold))
+        if others.any():
+            found["validation"][own] = calibrated(rows.probabilities[own], calibration_of(rows[others]))
+    return {part: replace(own, probabilities=found[part].astype(np.float32)) for part, own in parts.items()}
+
+
+def with_sensitivity(rows: Predictions, wanted: Mapping[int, float]) -> Predictions:
+    """Return the rows with the decision scores of a rule that was fitted on the other folds."""
     scores, labels, weights = rows.scores, rows.labels, rows.weights
-    decision, probabilities = np.empty_like(scores), np.empty_like(scores)
+    decision = np.empty_like(scores)
     for fold in np.unique(rows.fold):
         own = rows.fold == fold
         decision[own] = normalised(scores[own] * fit_sensitivity(scores[~own], labels[~own], weights[~own], wanted))
-        probabilities[own] = calibrated(mean[own], fit_calibration(mean[~own], labels[~own], weights[~own]))
-    return decision, probabilities
+    return replace(rows, scores=decision)

@@ -60,11 +60,15 @@ class Cohort:
         dataset = replace(self.dataset.take(kept), left_out=self.dataset.left_out + listed)
         return type(self)(dataset, self.fingerprints.take(kept), self.links.take(kept), self.rows[kept])
 
-    def predictions(self, rows: Ints, scores: Floats, repeat: int = 0, fold: int = 0) -> Predictions:
-        """Return one fit's scores for some of the rows."""
+    def predictions(
+        self, rows: Ints, scores: Floats, probabilities: Floats, repeat: int = 0, fold: int = 0
+    ) -> Predictions:
+        """Return one fit's decision scores and probabilities for some of the rows."""
         repeats, folds = (np.full(len(rows), number, np.int16) for number in (repeat, fold))
         ids, labels = self.dataset.ids[rows], self.dataset.labels[rows]
-        return Predictions(ids, rows, self.groups[rows], self.pictures[rows], repeats, folds, labels, scores)
+        return Predictions(
+            ids, rows, self.groups[rows], self.pictures[rows], repeats, folds, labels, scores, probabilities
+        )
 
     def images(self) -> Images:
         """Return what results keep of the rows."""

@@ -87,9 +87,9 @@ def _ranking(rows: Predictions, shares: Floats, weights: Array, positive: int | 
         shares = shares.astype(np.float32)
 
     def areas(label: int, members: Ints) -> Floats:
-        order = members[np.argsort(-rows.scores[members, label])]
+        order = members[np.argsort(-rows.probabilities[members, label])]
         in_class = rows.labels[order] == label
-        return _curve_areas(rows.scores[order, label], in_class, shares[order], rows.groups[order], weights)
+        return _curve_areas(rows.probabilities[order, label], in_class, shares[order], rows.groups[order], weights)
 
     labels = range(rows.scores.shape[1]) if positive is None else [positive]
     return np.array([_mean(np.array([areas(label, members) for members in folds])) for label in labels])
@@ -109,8 +109,9 @@ def measure(
     rejected = np.clip(total - actual - called + hits, 0, total - actual)
     spread = np.sqrt((total**2 - (actual**2).sum(axis=0)) * (called.sum(axis=0) ** 2 - (called**2).sum(axis=0)))
     occurs = actual + called > 0
-    confidence, bins = confidence_bins(rows.scores)
-    gaps = _tally(bins, BINS, shares * (confidence - (predicted == rows.labels)), rows.groups, weights)
+    confidence, bins = confidence_bins(rows.probabilities)
+    is_likeliest = rows.probabilities.argmax(axis=1) == rows.labels
+    gaps = _tally(bins, BINS, shares * (confidence - is_likeliest), rows.groups, weights)
     areas = _ranking(rows, shares, weights, positive)
     accuracy = _ratio(correct, total, np.nan)
     overall = {

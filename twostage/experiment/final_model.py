@@ -8,16 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats
 from twostage._runtime.files import relative_location
 from twostage._runtime.messages import log
 from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import Pool
 from twostage.errors import ArgumentError, TwostageError
-from twostage.evaluation.calibration import cross_fitted, fit_calibration, fit_sensitivity
+from twostage.evaluation.calibration import calibration_of, fit_sensitivity, with_calibration, with_sensitivity
 from twostage.evaluation.cards import model_card
 from twostage.evaluation.classes import position_of
-from twostage.evaluation.intervals import score
 from twostage.experiment.candidates import Candidate
 from twostage.experiment.fitting import Fit, fit
 from twostage.experiment.preparation import Experiment
@@ -31,7 +29,7 @@ class OutOfFold(NamedTuple):
     """Every row's scores from the fit that did not see it."""
 
     predictions: Predictions
-    mean: Floats
+    """Their `probabilities` are the heads' mean scores, which are not calibrated yet."""
     whole: Fit | None
 
 
@@ -56,10 +54,10 @@ def out_of_fold(experiment: Experiment, candidate: Candidate, *, whole: bool) ->
             fits[at].model.outputs(training_data.view_features, f.scored["validation"]) for at, f in enumerate(folds)
         ]
     pieces = [
-        experiment.plan.cohort.predictions(fold.scored["validation"], output.decision, fold.repeat, fold.number)
-        for fold, output in zip(folds, outputs, strict=True)
+        experiment.plan.cohort.predictions(fold.scored["validation"], own.decision, own.mean, fold.repeat, fold.number)
+        for fold, own in zip(folds, outputs, strict=True)
     ]
-    return OutOfFold(Predictions.pooled(pieces), np.concatenate([o.mean for o in outputs]), fits.get(len(folds)))
+    return OutOfFold(Predictions.pooled(pieces), fits.get(len(folds)))
 
 
 def require_model_of(cache: Cache, path: Path) -> None:
@@ -77,20 +75,20 @@ def train_model(experiment: Experiment, candidate: Candidate, sensitivity: Mappi
     wanted = {position_of(name, classes, "--sensitivity"): rate for name, rate in sensitivity.items()}
     if not all(0 < rate <= 1 for rate in wanted.values()):
         raise ArgumentError("--sensitivity takes a rate above 0 and at most 1, as in MEL=0.95.")
-    rows, mean, whole = out_of_fold(experiment, candidate, whole=True)
+    rows, whole = out_of_fold(experiment, candidate, whole=True)
     assert whole
     for note in whole.notes:
         log.warning(f"{technique.name}: {note}.")
     with one_thread():
-        decision, probabilities = cross_fitted(mean, rows, wanted)
-        calibration = fit_calibration(mean, rows.labels, rows.weights)
+        held_out = with_calibration({"validation": with_sensitivity(rows, wanted)})["validation"]
+        calibration = calibration_of(rows)
     rule = "the majority vote" if technique.members > 1 else "the largest score"
     if technique.decision:
         rule += ", divided by the class priors"
     rule += "".join(f", weighted for a sensitivity of {rate:g} in {classes[label]}" for label, rate in wanted.items())
     card = model_card(
         experiment.plan,
-        replace(rows, scores=decision),
+        held_out,
         technique=technique.name,
         recipe=candidate.recipe,
         seed=experiment.protocol.seed,
@@ -104,8 +102,7 @@ def train_model(experiment: Experiment, candidate: Candidate, sensitivity: Mappi
             "left_out": len(cohort.dataset.left_out),
         },
     )
-    calibrated = score(replace(rows, scores=probabilities), classes, experiment.positive, resamples=0)
-    card["metrics"]["calibrated_ece"] = calibrated["ece"]
+    card["metrics"]["calibrated_ece"] = card["metrics"]["ece"]
     return replace(
         whole.model,
         decision_weights=whole.model.decision_weights * fit_sensitivity(rows.scores, rows.labels, rows.weights, wanted),

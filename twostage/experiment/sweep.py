@@ -14,6 +14,7 @@ from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import workers
 from twostage.auditing.shortcuts import with_shortcuts
 from twostage.errors import TwostageError
+from twostage.evaluation.calibration import with_calibration
 from twostage.evaluation.comparison import Evaluated, compare, metric_named, protocol_record
 from twostage.evaluation.subgroups import subgroups_of
 from twostage.experiment.candidates import Candidate
@@ -94,8 +95,10 @@ def _pooled(experiment: Experiment, candidate: Candidate, results: TaskResults) 
         scores = results.pop((candidate.name, at)).arrays
         for part, rows in fold.scored.items():
             cohort = experiment.test.cohort if part == "test" and experiment.test else experiment.plan.cohort
-            pieces.setdefault(part, []).append(cohort.predictions(rows, scores[part], fold.repeat, fold.number))
-    parts = {part: Predictions.pooled(listed) for part, listed in pieces.items()}
+            decision, mean = scores[part]
+            pieces.setdefault(part, []).append(cohort.predictions(rows, decision, mean, fold.repeat, fold.number))
+    with one_thread():
+        parts = with_calibration({part: Predictions.pooled(listed) for part, listed in pieces.items()})
     if leaky := results.get((candidate.name, LEAKY)):
         if leaky.arrays:
             parts["leaky"] = Predictions.ungrouped(leaky.arrays["labels"], leaky.arrays["leaky"])

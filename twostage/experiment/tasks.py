@@ -35,7 +35,7 @@ class SweepContext:
 
 
 class TaskResult(NamedTuple):
-    """A task's notes, time and curves, which JSON can hold, and its scores by part."""
+    """A task's notes, time and curves, which JSON can hold, and by part its decision and mean scores."""
 
     record: dict[str, Any]
     arrays: dict[str, Any]
@@ -48,10 +48,10 @@ def _fit_fold(context: SweepContext, candidate: Candidate, position: int) -> Tas
     watched = None if validation is None else validation[first_copies(context.pictures[validation])]
     fitted = fit(training_data, fold.training, candidate, seed, watched)
     features = {} if context.test_features is None else {"test": context.test_features}
-    scores: dict[str, Any] = {
-        part: fitted.model.outputs(features.get(part, training_data.view_features), rows).decision
-        for part, rows in fold.scored.items()
-    }
+    scores: dict[str, Any] = {}
+    for part, rows in fold.scored.items():
+        outputs = fitted.model.outputs(features.get(part, training_data.view_features), rows)
+        scores[part] = np.stack([outputs.decision, outputs.mean])
     record = {
         "notes": fitted.notes,
         "seconds": fitted.seconds,

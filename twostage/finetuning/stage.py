@@ -19,7 +19,7 @@ from twostage.backbones.runtime import gpu, load_keras
 from twostage.data.records import Dataset, announce
 from twostage.data.views import VIEWS
 from twostage.embedding.images import file_hashes
-from twostage.evaluation.calibration import fit_calibration
+from twostage.evaluation.calibration import calibration_of, with_calibration
 from twostage.evaluation.cards import model_card
 from twostage.evaluation.classes import positive_of
 from twostage.evaluation.cohorts import Cohort, trainable
@@ -138,7 +138,8 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
     outputs = {
         part: model.outputs(trainer.features(shared.pixels, rows, views[part])) for part, rows in fold.scored.items()
     }
-    parts = {part: cohort.predictions(rows, outputs[part].decision) for part, rows in fold.scored.items()}
+    parts = {part: cohort.predictions(fold.scored[part], own.decision, own.mean) for part, own in outputs.items()}
+    calibration, parts = calibration_of(parts["validation"]), with_calibration(parts)
     card = model_card(
         shared.plan,
         parts["validation"],
@@ -149,7 +150,6 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
         rule="the largest score",
         training_data={"source": shared.source, "training_digest": shared.checkpoints.key, "counts": by_class(counts)},
     )
-    calibration = fit_calibration(outputs["validation"].mean, parts["validation"].labels, parts["validation"].weights)
     with locked(path):
         write_model(replace(model, calibration=calibration, card=card), path)
     record |= {"status": "ok", "note": "", "seconds": sum(history["seconds"]), "history": history, "model": path.name}

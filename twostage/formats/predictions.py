@@ -27,13 +27,15 @@ class Predictions:
     fold: Ints
     labels: Ints
     scores: Floats
-    """(N, classes) decision scores."""
+    """(N, classes) decision scores. The largest is the predicted class."""
+    probabilities: Floats
+    """(N, classes), as a model would give them. AUC, average precision and calibration error describe these."""
 
     @classmethod
     def ungrouped(cls, labels: Ints, scores: Floats) -> Self:
         """Return scores for rows that are not images, such as interpolated ones."""
         rows, zeros = np.arange(len(labels)), np.zeros(len(labels), np.int16)
-        return cls(np.full(len(labels), "", object), rows, rows, rows, zeros, zeros, labels, scores)
+        return cls(np.full(len(labels), "", object), rows, rows, rows, zeros, zeros, labels, scores, scores)
 
     @classmethod
     def pooled(cls, pieces: Sequence[Self]) -> Self:
@@ -81,16 +83,19 @@ _COLUMNS = ("technique", "part", "repeat", "fold", "image", "label", "predicted"
 
 def prediction_lines(predictions: AllPredictions, images: Mapping[str, Images], classes: list[str]) -> Iterator[str]:
     """Yield the lines of predictions.csv."""
-    yield ",".join([*_COLUMNS, *map(csv_cell, classes)]) + "\n"
+    headings = [*_COLUMNS, *classes, "group", *(f"probability_{name}" for name in classes)]
+    yield ",".join(map(csv_cell, headings)) + "\n"
     ids = {part: strings(map(csv_cell, own.ids)) for part, own in images.items()}
     # Nine digits give back exactly the float32 that was scored.
-    layout = "%s,%d,%d,%s,%s,%s" + ",%.9g" * len(classes) + "\n"
+    numbers = ",%.9g" * len(classes)
+    layout = f"%s,%d,%d,%s,%s,%s{numbers},%d{numbers}\n"
     for candidate, parts in predictions.items():
         for part, rows in parts.items():
             names = strings(map(csv_cell, images[part].classes))
-            columns = rows.repeat, rows.fold, ids[part][rows.rows], names[rows.labels], names[rows.predicted]
+            columns = [rows.repeat, rows.fold, ids[part][rows.rows], names[rows.labels], names[rows.predicted]]
+            columns += [*rows.scores.T, rows.groups, *rows.probabilities.T]
             start = [f"{csv_cell(candidate)},{part}"] * len(rows)
-            yield from map(layout.__mod__, zip(start, *(c.tolist() for c in (*columns, *rows.scores.T)), strict=True))
+            yield from map(layout.__mod__, zip(start, *(column.tolist() for column in columns), strict=True))
 
 
 def _blocks(path: Path) -> Iterator[tuple[str, str, list[tuple[str, ...]]]]:
@@ -109,10 +114,10 @@ def _positions(cells: Iterable[str], names: Iterable[str]) -> Ints:
     return np.array([position[cell] for cell in cells], np.int64)
 
 
-def read_predictions(path: Path, candidates: list[str], images: Mapping[str, Images]) -> AllPredictions:
-    """Return the predictions that `prediction_lines` wrote."""
+def read_predictions(path: Path, candidates: list[str], images: Mapping[str, Images], classes: int) -> AllPredictions:
+    """Return the predictions that `prediction_lines` wrote. Before release 0.2, the scores stood for probabilities."""
     found: AllPredictions = {}
-    for candidate, part, (repeats, folds, ids, labels, _, *scores) in _blocks(path):
+    for candidate, part, (repeats, folds, ids, labels, _, *numbers) in _blocks(path):
         own = images[part]
         rows = _positions(ids, own.ids)
         found.setdefault(candidates[_positions([candidate], candidates)[0]], {})[part] = Predictions(
@@ -123,7 +128,8 @@ def read_predictions(path: Path, candidates: list[str], images: Mapping[str, Ima
             np.array(repeats, np.int16),
             np.array(folds, np.int16),
             _positions(labels, own.classes),
-            np.array(scores, np.float32).T,
+            np.array(numbers[:classes], np.float32).T,
+            np.array(numbers[-classes:], np.float32).T,
         )
     return found
 

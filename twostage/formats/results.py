@@ -189,7 +189,7 @@ def read_results(source: StrPath) -> Results:
         folder, names = unchanged_folder(), [entry["name"] for entry in data["techniques"] if entry["validation"]]
         try:
             images = _read_images(data, folder)
-            predictions = read_predictions(folder / PREDICTIONS, names, images)
+            predictions = read_predictions(folder / PREDICTIONS, names, images, len(data["classes"]))
             if len(predictions) < len(names):
                 raise ValueError("a candidate is missing")
             return Scored(predictions, images)

@@ -112,7 +112,7 @@ def _scored(
         log.warning(f"The model lacks these classes, so their images are not scored: {listed}.")
     labelled = np.flatnonzero(dataset.labels >= 0)
     cohort = replace(linked(), dataset=dataset)
-    rows = cohort.predictions(labelled, predicted.decision[labelled]).known
+    rows = cohort.predictions(labelled, predicted.decision[labelled], predicted.probabilities[labelled]).known
     seen = np.zeros(len(dataset), bool)
     for trained in filter(None, (read_training_images(Path(model)), model.embedder.seen)):
         seen |= cohort.shared_with(trained) != ""

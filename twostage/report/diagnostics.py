@@ -75,14 +75,14 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
     rows, classes = results.predictions[entry["name"]]["validation"].known, results.data["classes"]
     roc = Plot("ROC curve", _unit("1 − specificity"), _unit("Sensitivity"))
     precision = Plot("Precision and recall", _unit("Recall"), _unit("Precision"))
-    trust = Plot("Reliability of decision scores", _unit("Top score (not a calibrated probability)"), _unit("Accuracy"))
+    trust = Plot("Reliability", _unit("Probability of the likeliest class"), _unit("Accuracy"))
     for plot in (roc, trust):
         plot.line([0, 1], [0, 1], GUIDE, 1)
     target, weights = results.data["positive"], rows.weights
     labels = drawn_classes(results, len(SERIES)) if target is None else [classes.index(target)]
     for label, style in zip(labels, SERIES, strict=False):
         positive, name = rows.labels == label, shortened(classes[label])
-        if (points := curve(rows.scores[:, label], positive, weights)) is None:
+        if (points := curve(rows.probabilities[:, label], positive, weights)) is None:
             continue
         auc = metrics_of(entry, "validation")["per_class"][classes[label]]["auc"]
         roc.line(np.append(0, points.false_rate), np.append(0, points.recall), style)
@@ -94,7 +94,7 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
             precision.line([0, 1], np.average(positive, weights=weights), GUIDE, 1)
             for plot in (roc, precision):
                 plot.key("chance", GUIDE, line=True, mark=False)
-    bins = reliability(rows.scores, rows.labels, weights)
+    bins = reliability(rows.probabilities, rows.labels, weights)
     trust.line(bins.confidence, bins.accuracy, SERIES[0])
     for confidence, accuracy, count in zip(*bins, strict=True):
         trust.marks(confidence, accuracy, SERIES[0], round(1.5 + 7 * float(count / bins.counts.sum()) ** 0.5, 1))
