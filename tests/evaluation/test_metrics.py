@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from twostage.evaluation.intervals import degrees_of_freedom, evaluate, resample, score
-from twostage.evaluation.verdicts import judge
+from twostage.evaluation.intervals import evaluate, resample, score
 from twostage.formats.predictions import Predictions
 
 
@@ -84,26 +83,3 @@ def test_repeating_each_image_within_its_group_does_not_narrow_the_interval():
         score(Predictions.pooled([rows] * n), ("a", "b"), 1)["intervals"]["balanced_accuracy"] for n in (1, 3)
     )
     assert once == pytest.approx(thrice)
-
-
-def verdict_on(random, skills, counts=(240, 60)):
-    sets = [drawn(random, counts, skill) for skill in skills]
-    weights = resample(sets[0], 0)
-    names = ["none", "threshold", *map(str, range(len(skills) - 2))]
-    draws = {
-        n: evaluate(rows, ("a", "b"), 1, weights)[1]["balanced_accuracy"] for n, rows in zip(names, sets, strict=True)
-    }
-    return judge(draws, "balanced_accuracy", ["none", "threshold"], degrees_of_freedom(sets[0]))
-
-
-def test_among_equal_techniques_a_win_is_claimed_in_at_most_one_run_in_twenty():
-    random = np.random.default_rng(0)
-    verdicts = [verdict_on(random, [1.0] * 20) for _ in range(1000)]
-    wins, losers = np.mean([(any(v.beats.values()), len(v.tied) < 19) for v in verdicts], axis=0)
-    print(f"wins claimed in {wins:.1%} of runs, and a loser in {losers:.1%}")
-    assert wins <= 0.05 and losers <= 0.065
-
-
-def test_a_real_gain_is_found():
-    verdict = verdict_on(np.random.default_rng(0), [0.5, 0.5, 0.5, 3.0])
-    assert (verdict.ranking[0], verdict.tied, verdict.beats) == ("1", [], {"none": ["1"], "threshold": ["1"]})

@@ -103,10 +103,10 @@ _KINDS: list[tuple[Callable[[Any], Any], str, str]] = [
     (_path, "a path", "backbone cache file from_report labels metadata model output report source test"),
     (_paths, "one or more paths", "images inputs"),
     (_whole, "a whole number", "batch_size epochs folds hidden jobs repeats seed views"),
-    (_real, "a number", "gamma lr"),
-    (_flag, "True or False", "all_rows leaky overwrite"),
+    (_real, "a number", "gamma lr specificity"),
+    (_flag, "True or False", "all_rows leaky learning_curve overwrite"),
     (_text, "text", "name scheduler"),
-    (_word, "text", "engine format head rank_by recipe"),
+    (_word, "text", "engine format head rank_by recipe unit"),
     (_name, "a name", "group_column id_column label_column positive split_column"),
     (_names, "one or more names", "by drop_class heads run"),
     (_merges, 'a dict such as {"malignant": ["MEL", "BCC"]}', "merge"),
@@ -164,8 +164,8 @@ def command_line(function: Callable[..., Any], paths: Iterable[Path], given: Map
         if name in ("techniques", "heads", "run"):
             value = ",".join(_in_order(value))
         for item in _in_order(value):
-            words.append(f"--{name.replace('_', '-')}")
-            if item is not True:
+            words.append(f"--{'no-' * (item is False)}{name.replace('_', '-')}")
+            if not isinstance(item, bool):
                 words.append(str(item))
     return shlex.join(words)
 

@@ -41,6 +41,8 @@ def balance_all(
     merge: Mapping[str, Any] | None = None,
     drop_class: Names = (),
     by: Names = (),
+    unit: str = "image",
+    learning_curve: bool = True,
     epochs: int | None = None,
     lr: float | None = None,
     batch_size: int | None = None,
@@ -86,7 +88,11 @@ def balance_all(
     drop_class : str or list of str
         Classes to leave out.
     by : str or list of str
-        Metadata columns whose values are also scored apart.
+        Metadata columns whose values are also scored apart. "age:40,60" cuts numbers at those points.
+    unit : {"image", "lesion"}
+        What counts once in a score. A lesion is given the mean scores of its pictures.
+    learning_curve : bool
+        Also train the recommended technique on a quarter and on half of the images, to see if more would help.
     epochs, lr, batch_size, hidden : number, optional
         Changes to the recipe.
     leaky : bool
@@ -109,6 +115,7 @@ def balance_all(
     given = dict(locals())
     from twostage.evaluation.classes import check_names
     from twostage.evaluation.splits import SplitProtocol
+    from twostage.evaluation.units import unit_named
     from twostage.experiment.candidates import candidates_of
     from twostage.experiment.preparation import ClassOptions, prepare
     from twostage.experiment.sweep import require_sweep_of, sweep
@@ -117,6 +124,7 @@ def balance_all(
     from twostage.report import require_own_folder
     from twostage.sampling.specs import is_spec, techniques_from
 
+    unit = unit_named(unit)
     with blaming("techniques"):
         chosen = techniques_from(techniques)
     settings = recipe_named(recipe, epochs=epochs, lr=lr, batch_size=batch_size, hidden=hidden)
@@ -126,7 +134,7 @@ def balance_all(
     folder = report_folder(output, source.path.stem, [source, test])
     classes = ClassOptions(merge or {}, as_list(drop_class), positive)
     check_names([one.dataset for one in (source, tested) if one], classes.merge, classes.drop)
-    experiment = prepare(source, classes, protocol.following(source.dataset), threads, test=tested)
+    experiment = prepare(source, classes, protocol.following(source.dataset), threads, test=tested, comparing=True)
     if all(name == technique.name and is_spec(technique) for name, technique in chosen.items()):
         specs = techniques if isinstance(techniques, str) else list(chosen)
         call = command_line(balance_all, [source.path], given | {"techniques": specs})
@@ -135,7 +143,15 @@ def balance_all(
     with locked(folder / stored.RESULTS):
         require_own_folder(folder, partial(require_sweep_of, source), overwrite=overwrite)
         results = sweep(
-            experiment, candidates, folder, rank_by=rank_by, by=as_list(by), leaky=leaky, scheduler=scheduler
+            experiment,
+            candidates,
+            folder,
+            rank_by=rank_by,
+            by=as_list(by),
+            unit=unit,
+            with_curve=learning_curve,
+            leaky=leaky,
+            scheduler=scheduler,
         )
         return publish(results, folder, call, overwrite=overwrite)
 

@@ -90,10 +90,14 @@ def shortcuts_of(
 
 
 def with_shortcuts(results: Results, plan: SplitPlan, positive: int | None) -> Results:
-    """Return the results with their `shortcuts`, which the verdict then states."""
-    data, rows = results.data, results.predictions[results.best]["validation"]
+    """Return the results with their `shortcuts`, which the verdict and the advice then state."""
+    data, name = results.data, results.recommended or results.best
+    rows = results.predictions[name]["validation"]
     cues, classes = strong_cues(plan, positive), plan.cohort.dataset.classes
-    shortcuts = shortcuts_of(cues, results.best, rows, classes, positive, data["protocol"]["seed"])
-    return replace(
-        results, data={**data, "verdict": data["verdict"] + shortcut_sentences(shortcuts), "shortcuts": shortcuts}
-    )
+    shortcuts = shortcuts_of(cues, name, rows, classes, positive, data["protocol"]["seed"])
+    warning = [
+        f"Take care: {own['label']} can be told from {own['cue']} alone, so these scores may be too high."
+        for own in shortcuts[:1]
+    ]
+    verdict, advice = data["verdict"] + shortcut_sentences(shortcuts), data["advice"] + warning
+    return replace(results, data={**data, "verdict": verdict, "advice": advice, "shortcuts": shortcuts})

@@ -49,6 +49,8 @@ def techniques() -> None:
 @click.option("--rank-by", metavar="METRIC", help=f"{', '.join(METRIC_TITLES)}.")
 @options.classes
 @click.option("--by", metavar="COLUMN", multiple=True, help="Also score each value of a metadata column. Repeatable.")
+@click.option("--unit", metavar="image|lesion", help="What counts once in a score.")
+@click.option("--learning-curve/--no-learning-curve", help="Also train the recommended technique on fewer images.")
 @options.head
 @options.leaky
 @options.scheduler

@@ -35,10 +35,15 @@ def named_copies(fingerprints: Fingerprints) -> Ints:
     return first
 
 
+def lesion_firsts(fingerprints: Fingerprints) -> Ints:
+    """Return for each row the first row with its lesion id, or itself."""
+    return firsts(_lesion_keys(fingerprints.lesions, fingerprints.patients))
+
+
 def id_links(fingerprints: Fingerprints) -> Iterator[tuple[Ints, Ints]]:
     """Yield arrays of pairs of rows that share a patient, a lesion, another id or the name of their source."""
     everyone = np.arange(len(fingerprints.ids))
-    yield everyone, firsts(_lesion_keys(fingerprints.lesions, fingerprints.patients))
+    yield everyone, lesion_firsts(fingerprints)
     for values in (fingerprints.patients, *unpack(fingerprints.links).values()):
         yield everyone, firsts(group_keys(values))
     doubtful = [family.rows for family in families(fingerprints.ids.tolist()) if not family.certain]

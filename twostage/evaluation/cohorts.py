@@ -20,6 +20,7 @@ from twostage.formats.predictions import Images, Predictions
 CONTRADICTED = "copies of one picture have different labels"
 SHARED_WITH_TEST = " with the test set"
 ONE_GROUP = "the class lies in one group, so it cannot be both learnt and scored"
+THIN = "the class has too few groups to score"
 _NOT_SEARCHED = "flipped, turned or cropped copies and repeat photographs were not searched for"
 
 
@@ -59,6 +60,12 @@ class Cohort:
         kept = np.flatnonzero(~gone)
         dataset = replace(self.dataset.take(kept), left_out=self.dataset.left_out + listed)
         return type(self)(dataset, self.fingerprints.take(kept), self.links.take(kept), self.rows[kept])
+
+    def without_classes(self, gone: Mask, reason: str) -> Self:
+        """Return a labelled cohort less some classes, with the others numbered anew."""
+        cohort = self.without(gone[self.dataset.labels], reason)
+        names = [None if lost else name for name, lost in zip(self.dataset.classes, gone, strict=True)]
+        return replace(cohort, dataset=renumbered(cohort.dataset, names))
 
     def predictions(
         self, rows: Ints, scores: Floats, probabilities: Floats, repeat: int = 0, fold: int = 0
@@ -135,14 +142,11 @@ def trainable(
     for overlap_with_one in overlaps:
         shared = cohort.select(overlap_with_one)
         cohort = cohort.without(shared != "", strings(f"shares its {what}{SHARED_WITH_TEST}" for what in shared))
-    enough = cohort.group_counts() > 1
-    cohort = cohort.without(~enough[cohort.dataset.labels], ONE_GROUP)
-    dataset = renumbered(
-        cohort.dataset, [c if ok else None for c, ok in zip(cohort.dataset.classes, enough, strict=True)]
-    )
+    cohort = cohort.without_classes(cohort.group_counts() < 2, ONE_GROUP)
+    dataset = cohort.dataset
     if len(dataset.classes) < 2:
         have = f"only one class, {dataset.classes[0]}," if dataset.classes else "no class"
         reasons = Counter(item.reason for item in dataset.left_out)
         why = "".join(f" Left out {count:,}: {reason}." for reason, count in reasons.items())
         raise TwostageError(f"{source} has {have} to train on, and two are needed.{why} Check --labels and --test.")
-    return replace(cohort, dataset=dataset)
+    return cohort

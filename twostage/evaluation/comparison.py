@@ -4,21 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from twostage._runtime.arrays import Floats
 from twostage._runtime.messages import listed
 from twostage._runtime.workers import Pool
 from twostage.errors import ArgumentError, TwostageError
+from twostage.evaluation.advice import advice
 from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.copies import has_copies, picture_counts, weighted_counts
-from twostage.evaluation.intervals import LEVEL, RESAMPLES, degrees_of_freedom, evaluate, resample, score
+from twostage.evaluation.intervals import LEVEL, RESAMPLES, Estimates, resample, score
 from twostage.evaluation.splits import SplitPlan, SplitProtocol
 from twostage.evaluation.subgroups import subgroup_scores, subgroups_of
-from twostage.evaluation.verdicts import judge
+from twostage.evaluation.verdicts import judge, verdict_sentences
 from twostage.formats.predictions import AllPredictions, Predictions
 from twostage.formats.results import Results, Scored, versions
-from twostage.formats.schema import METRIC_TITLES, PARTS, Entry, Part, ProtocolRecord, ResultsRecord
+from twostage.formats.schema import METRIC_TITLES, PARTS, Entry, Part, ProtocolRecord, ResultsRecord, metrics_of
 
 _FEW_GROUPS = 10
 
@@ -66,9 +64,7 @@ def _weighting(cohort: Cohort, test: Cohort | None) -> str:
 def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> ProtocolRecord:
     """Return how rows were split and grouped, as results.json holds it."""
     dataset = plan.cohort.dataset
-    scored = np.unique(np.concatenate([fold.scored.get("validation", fold.training[:0]) for fold in plan.folds]))
-    labels, groups = dataset.labels[scored], plan.cohort.groups[scored]
-    sizes = {name: len(np.unique(groups[labels == label])) for label, name in enumerate(dataset.classes)}
+    sizes = dict(zip(dataset.classes, plan.validated_groups().tolist(), strict=True))
     few = ", ".join(f"{name} ({size})" for name, size in sizes.items() if size < _FEW_GROUPS)
     return {
         "name": plan.name,
@@ -82,8 +78,9 @@ def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> P
         "rank_by": rank_by,
         "images": len(dataset),
         "counts": dict(zip(dataset.classes, dataset.counts.tolist(), strict=True)),
-        "intervals": f"{LEVEL:.0%}, from {RESAMPLES:,} stratified bootstrap resamples of groups",
-        "cautions": [f"Few groups are validated in {few}, so the intervals are too narrow there."] if few else [],
+        "intervals": f"{LEVEL:.0%}, from {RESAMPLES:,} stratified bootstrap resamples of groups, widened for "
+        "classes with few groups, for folds that share training images and for picking the best",
+        "cautions": [f"Few groups are validated in {few}, so the intervals are wide there."] if few else [],
     }
 
 
@@ -95,12 +92,17 @@ def compare(
     header: ResultsRecord,
     positive: int | None,
     baselines: Sequence[str],
+    unbalanced: str | None,
+    simplest_first: Sequence[str] = (),
     by: Sequence[str] = (),
     threads: int = 1,
 ) -> Results:
-    """Score every entry on the same resamples, and rank them on their validation rows."""
+    """Score every entry on the same resamples, and rank them on their validation rows.
+
+    `unbalanced` names the entry that does no balancing. Without `simplest_first`, the entries' own order is taken.
+    """
     classes, protocol = cohort.dataset.classes, header["protocol"]
-    if weighting := _weighting(cohort, test):
+    if protocol.get("unit") != "lesion" and (weighting := _weighting(cohort, test)):
         protocol = {**protocol, "weighting": weighting}
     tested = test or cohort
     scored = [entry for entry in entries if entry.parts]
@@ -108,16 +110,17 @@ def compare(
         why = "; ".join(f"{entry.record['name']}: {entry.record['note']}" for entry in entries)
         raise TwostageError(f"nothing could be trained. {why}.")
     subgroups = {column: subgroups_of(cohort.dataset, column) for column in by}
-    draws: dict[str, Floats] = {}
+    validated: dict[str, Estimates] = {}
 
     def score_part(entry: Evaluated, part: Part, weights: Any) -> None:
         rows = entry.parts[part]
-        metrics, values = evaluate(rows.known, classes, positive, weights)
+        estimates = Estimates(rows.known, weights, positive)
+        metrics = estimates.stored(classes)
         if part == "test":
             metrics["unknown_classes"] = _unknown(rows, tested.dataset.classes)
         entry.record[part] = metrics
         if part == "validation":
-            draws[entry.record["name"]] = values[protocol["rank_by"]]
+            validated[entry.record["name"]] = estimates
             entry.record["subgroups"] = {
                 column: subgroup_scores(rows, masks, classes, positive, weights) for column, masks in subgroups.items()
             }
@@ -129,11 +132,12 @@ def compare(
         if leaky := entry.parts.pop("leaky", None):
             entry.record["leaky"] = score(leaky, classes, positive, resamples=0)
 
-    in_order = {entry.record["name"]: draws[entry.record["name"]] for entry in scored}
-    verdict = judge(in_order, protocol["rank_by"], baselines, degrees_of_freedom(scored[0].parts["validation"]))
-    for entry in scored:
-        name = entry.record["name"]
+    metric, names = protocol["rank_by"], [entry.record["name"] for entry in scored]
+    verdict = judge({name: validated[name] for name in simplest_first or names if name in names}, metric, baselines)
+    for name, entry in zip(names, scored, strict=True):
         entry.record |= {"rank": verdict.ranking.index(name) + 1, "differences": verdict.differences[name]}
+        if name in verdict.intervals:
+            metrics_of(entry.record, "validation")["intervals"][metric] = verdict.intervals[name]
     records: list[Entry] = [{"rank": None, "training": None, "validation": None, **entry.record} for entry in entries]
     left_out = [item._asdict() for item in cohort.dataset.left_out]
     left_out += (
@@ -147,11 +151,13 @@ def compare(
         "best": verdict.ranking[0],
         "tied": verdict.tied,
         "beats": verdict.beats,
-        "verdict": verdict.sentences,
+        "recommended": verdict.recommended,
+        "verdict": verdict_sentences(verdict, metric, validated[verdict.ranking[0]].overall[metric][0]),
         "versions": versions(),
         "techniques": sorted(records, key=lambda record: record["rank"] or len(records) + 1),
         "left_out": left_out,
     }
+    data["advice"] = advice(data, unbalanced)
     predictions: AllPredictions = {
         entry.record["name"]: {part: rows for part, rows in entry.parts.items() if part != "training"}
         for entry in scored

@@ -102,6 +102,13 @@ class SplitPlan(NamedTuple):
     name: str
     description: str
 
+    def validated_groups(self) -> Ints:
+        """Return for each class the number of its groups that are validated."""
+        rows = np.concatenate([fold.scored.get("validation", fold.training[:0]) for fold in self.folds])
+        count = len(self.cohort.dataset.classes)
+        cells = np.unique(self.cohort.groups[rows] * count + self.cohort.dataset.labels[rows])
+        return np.bincount(cells % count, minlength=count)
+
 
 def shares_of(split: str) -> list[float]:
     """Return the shares of `80/20` or `80/10/10`."""

@@ -2,23 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats
+from twostage._runtime.arrays import Floats, Mask
 from twostage._runtime.machine import free_memory
 from twostage._runtime.messages import log
 from twostage.data.records import Fingerprints, announce
 from twostage.errors import ArgumentError, TwostageError, blaming
 from twostage.evaluation.classes import Merges, aligned, positive_of
-from twostage.evaluation.cohorts import Cohort, labelled, trainable
+from twostage.evaluation.cohorts import THIN, Cohort, labelled, trainable
 from twostage.evaluation.copies import picture_counts
 from twostage.evaluation.splits import Fold, SplitPlan, SplitProtocol, plan
 from twostage.experiment.training_data import TrainingData
 from twostage.formats.cache import Cache
 
 _TASK_BYTES, _TASK_BYTES_A_ROW = 200_000_000, 1500
+_LEAST_GROUPS, _LEAST_VALIDATED = 5, 3
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,23 @@ class Experiment:
     protocol: SplitProtocol
     classes: ClassOptions
     positive: int | None
+    thin_classes: dict[str, int]
+    """The classes that were left out as too thin to score, and their numbers of groups."""
     test: TestSet | None = None
+
+    @property
+    def cohorts(self) -> list[Cohort]:
+        """The rows of the cache and, if there is one, of the test cache."""
+        return [self.plan.cohort, self.test.cohort] if self.test else [self.plan.cohort]
+
+
+def _thin(cohort: Cohort, planned: SplitPlan | None = None) -> Mask:
+    """Return which classes have too few groups in all or, given a plan, to validate. Two classes always remain."""
+    thin = cohort.group_counts() < _LEAST_GROUPS
+    if planned:
+        validated = planned.validated_groups()
+        thin |= (validated > 0) & (validated < _LEAST_VALIDATED)
+    return thin if (~thin).sum() >= 2 else np.zeros_like(thin)
 
 
 def _test_cohort(test: Cache, classes: ClassOptions, training: Cohort, positive: int | None) -> Cohort:
@@ -77,19 +95,32 @@ def prepare(
     *,
     test: Cache | None = None,
     held_out: Sequence[Fingerprints] = (),
+    comparing: bool = False,
 ) -> Experiment:
-    """Set aside the rows that must not be used, and plan the fits. `test` is scored, and `held_out` only avoided."""
+    """Set aside the rows that must not be used, and plan the fits. `test` is scored, and `held_out` only avoided.
+
+    For `comparing` candidates, classes that are too thin to score are left out: they would swamp every difference.
+    """
     if test:
         with blaming("test"):
             cache.embedder.require_same(test.embedder, cache.path, test.path)
         held_out = [*held_out, test.fingerprints]
     everything = Cohort.of_cache(cache)
     cohort = trainable(everything, cache.path, classes.merge, classes.drop, held_out)
-    seen = None
-    if cache.embedder.seen:
-        seen = cohort.select(everything.shared_with(cache.embedder.seen)) != ""
-    planned = plan(cohort, protocol, seen)
-    cohort = planned.cohort
+    seen = everything.shared_with(cache.embedder.seen) != "" if cache.embedder.seen else None
+    thin_classes: dict[str, int] = {}
+
+    def without_thin(own: Cohort, thin: Mask) -> Cohort:
+        thin_classes.update(compress(zip(own.dataset.classes, own.group_counts().tolist(), strict=True), thin))
+        return own.without_classes(thin, THIN)
+
+    if comparing:
+        cohort = without_thin(cohort, _thin(cohort))
+    planned = plan(cohort, protocol, None if seen is None else seen[cohort.rows])
+    if comparing and (thin := _thin(planned.cohort, planned)).any():
+        cohort = without_thin(cohort, thin)
+        planned = plan(cohort, protocol, None if seen is None else seen[cohort.rows])
+    seen, cohort = None if seen is None else seen[cohort.rows], planned.cohort
     if seen is not None and seen.any():
         unscored = f"; the {seen.sum():,} images whose picture, lesion or patient the backbone has seen only train"
         planned = planned._replace(description=planned.description + unscored)
@@ -100,10 +131,10 @@ def prepare(
         cache.embedder, cohort.dataset.classes, cohort.select(cache.view_features), cohort.dataset.labels, threads
     )
     if not test:
-        return Experiment(cache, training_data, planned, protocol, classes, positive)
+        return Experiment(cache, training_data, planned, protocol, classes, positive, thin_classes)
     if any("test" in fold.scored for fold in planned.folds):
         raise ArgumentError("the split has a test part, and --test names another. Use --folds 5 or --split 80/20.")
     tested = _test_cohort(test, classes, cohort, positive)
     planned.folds.append(Fold(0, 0, np.arange(len(cohort.rows)), {"test": np.arange(len(tested.rows))}))
     test_set = TestSet(test, tested, tested.select(test.view_features))
-    return Experiment(cache, training_data, planned, protocol, classes, positive, test_set)
+    return Experiment(cache, training_data, planned, protocol, classes, positive, thin_classes, test_set)

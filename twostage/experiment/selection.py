@@ -1,4 +1,4 @@
-"""Which candidate `train` trains: the one that the user names, else the winner of a sweep, else the default."""
+"""Which candidate `train` trains: the one that the user names, else what a sweep recommends, else the default."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -40,6 +40,9 @@ def _with_classes_of(sweep: Results, cache: Cache, given: ClassOptions) -> Class
     check_names([cache.dataset], given.merge, given.drop, also=list(merge))
     merged_now = {member.strip().casefold() for member, _ in members_of(given.merge)}
     drop = [name for name in protocol["drop"] if name.strip().casefold() not in merged_now]
+    # The sweep says nothing of how its techniques treat a class that it left out as too thin.
+    if not given.merge and sweep.data["cache_digest"] == cache.digest:
+        drop += protocol.get("thin_classes", {})
     unchanged = not (given.merge or given.drop) and sweep.data["cache_digest"] == cache.digest
     positive = given.positive or (sweep.data["positive"] if unchanged else None)
     return ClassOptions(merge, list(dict.fromkeys([*drop, *given.drop])), positive)
@@ -55,8 +58,10 @@ def select(
             log.info(f"No sweep of this cache is in {FOLDER}/, so the technique is the default, {DEFAULT}.")
         candidate = _named(DEFAULT if technique is None else technique, RECIPES["tuned"])
     elif technique is None or technique in [entry["name"] for entry in sweep.techniques]:
-        candidate = stored_candidate(sweep, technique or sweep.best)
-        role = "an entry" if technique else "the winner"
+        candidate = stored_candidate(sweep, technique or sweep.recommended or sweep.best)
+        role = "an entry" if technique else "the recommendation" if sweep.recommended else "the highest scorer"
+        if not (technique or sweep.recommended):
+            log.warning("In that sweep, nothing was shown to be better than guessing.")
         log.info(f"Training {candidate.name}, {role} of the sweep in {sweep.folder}, with its recipe and classes.")
     else:
         candidate = _named(technique, Recipe.from_record(sweep.data["protocol"]["recipe"]))

@@ -1,37 +1,45 @@
 """Every candidate on every fold, compared."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from twostage._runtime.files import relative_location
 from twostage._runtime.messages import log, progress
 from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import workers
 from twostage.auditing.shortcuts import with_shortcuts
 from twostage.errors import TwostageError
 from twostage.evaluation.calibration import with_calibration
-from twostage.evaluation.comparison import Evaluated, compare, metric_named, protocol_record
+from twostage.evaluation.cohorts import Cohort
+from twostage.evaluation.comparison import Evaluated, compare, metric_named
+from twostage.evaluation.splits import Fold
 from twostage.evaluation.subgroups import subgroups_of
+from twostage.evaluation.units import counting_lesions, pooled_by_lesion
 from twostage.experiment.candidates import Candidate
 from twostage.experiment.fit_store import FitStore
+from twostage.experiment.header import header_of
 from twostage.experiment.holding_out import keep_test_set
+from twostage.experiment.learning_curve import first_folds, learning_curve, smaller_folds
 from twostage.experiment.preparation import Experiment
 from twostage.experiment.projection import Projection
-from twostage.experiment.tasks import LEAKY, LEAKY_SPLIT, SweepContext, TaskResult, compare_blocks, run_task
+from twostage.experiment.tasks import LEAKY, SweepContext, TaskResult, compare_blocks, run_task
 from twostage.formats.cache import Cache
 from twostage.formats.predictions import Predictions
 from twostage.formats.results import Results
-from twostage.formats.schema import Entry, Part, ResultsRecord
+from twostage.formats.schema import Entry, Part
 from twostage.sampling.neighbors.graph import neighbour_graph
-from twostage.sampling.techniques import BASELINES
+from twostage.sampling.techniques import BASELINES, SIMPLEST_FIRST
 
 TaskResults = dict[tuple[str, int], TaskResult]
 """By candidate's name and fold's position."""
+Lesions = list[Cohort]
+"""An experiment's cohorts, with each lesion as one picture."""
 
 
 def require_sweep_of(cache: Cache, earlier: Results) -> None:
@@ -65,7 +73,22 @@ def _run(
     return done
 
 
-def _pooled(experiment: Experiment, candidate: Candidate, results: TaskResults) -> Evaluated:
+def _parts(
+    experiment: Experiment, folds: list[Fold], results: list[TaskResult], lesions: Lesions | None
+) -> dict[Part, Predictions]:
+    """Return the scores of one candidate's folds, pooled and calibrated."""
+    pieces: dict[Part, list[Predictions]] = {}
+    for fold, result in zip(folds, results, strict=True):
+        for part, rows in fold.scored.items():
+            is_apart = part == "test" and experiment.test is not None
+            decision, mean = result.arrays[part]
+            own = experiment.cohorts[is_apart].predictions(rows, decision, mean, fold.repeat, fold.number)
+            pieces.setdefault(part, []).append(pooled_by_lesion(own, lesions[is_apart].pictures) if lesions else own)
+    with one_thread():
+        return with_calibration({part: Predictions.pooled(listed) for part, listed in pieces.items()})
+
+
+def _pooled(experiment: Experiment, candidate: Candidate, results: TaskResults, lesions: Lesions | None) -> Evaluated:
     """Return one candidate's folds as one entry. Counts and curves are means over the folds that are validated."""
     data, folds = experiment.training_data, experiment.plan.folds
     records = [results[candidate.name, at].record for at in range(len(folds))]
@@ -90,15 +113,7 @@ def _pooled(experiment: Experiment, candidate: Candidate, results: TaskResults) 
     entry["counts_after"] = mean_counts([records[at]["counts_after"] for at in validated])
     entry["history"] = {key: np.mean([one[key] for one in histories], axis=0).tolist() for key in histories[0]}
     entry["map"] = records[0].get("map")
-    pieces: dict[Part, list[Predictions]] = {}
-    for at, fold in enumerate(folds):
-        scores = results.pop((candidate.name, at)).arrays
-        for part, rows in fold.scored.items():
-            cohort = experiment.test.cohort if part == "test" and experiment.test else experiment.plan.cohort
-            decision, mean = scores[part]
-            pieces.setdefault(part, []).append(cohort.predictions(rows, decision, mean, fold.repeat, fold.number))
-    with one_thread():
-        parts = with_calibration({part: Predictions.pooled(listed) for part, listed in pieces.items()})
+    parts = _parts(experiment, folds, [results.pop((candidate.name, at)) for at in range(len(folds))], lesions)
     if leaky := results.get((candidate.name, LEAKY)):
         if leaky.arrays:
             parts["leaky"] = Predictions.ungrouped(leaky.arrays["labels"], leaky.arrays["leaky"])
@@ -107,26 +122,31 @@ def _pooled(experiment: Experiment, candidate: Candidate, results: TaskResults) 
     return Evaluated({**entry, "note": "; ".join(notes)}, parts)
 
 
-def _header(
-    experiment: Experiment, candidates: Sequence[Candidate], folder: Path, rank_by: str, leaky: bool
-) -> ResultsRecord:
-    cache, classes = experiment.cache, len(experiment.training_data.classes)
-    protocol = protocol_record(experiment.plan, experiment.protocol, rank_by)
-    protocol["merge"], protocol["drop"] = dict(experiment.classes.merge), list(experiment.classes.drop)
-    protocol["recipe"] = asdict(candidates[0].recipe)
-    protocol["training"] = " ".join(dict.fromkeys(c.head.describe(c.recipe, classes) for c in candidates))
-    protocol["leaky_split"] = (experiment.protocol.split or LEAKY_SPLIT) if leaky else None
-    header: ResultsRecord = {
-        "stage": "balance-all",
-        "cache": str(cache.path),
-        "cache_digest": cache.digest,
-        "cache_location": relative_location(cache, folder),
-        "embedder": cache.embedder.attribute(),
-        "protocol": protocol,
-    }
-    if experiment.test:
-        header["test_cache"], header["test_digest"] = str(experiment.test.cache.path), experiment.test.cache.digest
-    return header
+def _add_curve(
+    results: Results,
+    experiment: Experiment,
+    smaller: dict[float, list[Fold]],
+    fits: list[TaskResult],
+    lesions: Lesions | None,
+) -> None:
+    """Add the recommended candidate's learning curve, from its `fits` on each share's folds in turn."""
+    name, whole = str(results.recommended), first_folds(experiment.plan)
+    scored = {}
+    for at, (share, folds) in enumerate(smaller.items()):
+        own = fits[at * len(whole) : (at + 1) * len(whole)]
+        # A sampler may need more rows than a share has.
+        if all(fit.arrays for fit in own):
+            scored[share] = folds, _parts(experiment, folds, own, lesions)["validation"]
+    if scored:
+        rows, metric = results.predictions[name]["validation"], results.data["protocol"]["rank_by"]
+        scored[1] = whole, rows[rows.repeat == 0]
+        curve = learning_curve(name, scored, metric, experiment.positive, experiment.protocol.seed)
+        results.data["learning_curve"] = curve
+        results.data["advice"].append(curve["statement"])
+
+
+def _complexity(candidate: Candidate) -> int:
+    return SIMPLEST_FIRST.index(candidate.spec) if candidate.spec in SIMPLEST_FIRST else len(SIMPLEST_FIRST)
 
 
 def sweep(
@@ -136,6 +156,8 @@ def sweep(
     *,
     rank_by: str,
     by: Sequence[str],
+    unit: str,
+    with_curve: bool,
     leaky: bool,
     scheduler: str | None,
 ) -> Results:
@@ -149,21 +171,32 @@ def sweep(
         projection = Projection.of(first)
         points = projection.points(first.rows.basis[projection.shown], data.labels[projection.shown])
     test_features = test.features if test else None
-    context = SweepContext(data, plan.folds, experiment.protocol, plan.cohort.pictures, test_features, projection)
-    positions = list(range(len(plan.folds)))
-    if leaky:
-        positions.append(LEAKY)
-    done = _run(context, candidates, positions, FitStore(folder, experiment, candidates), scheduler)
-    names = {c.technique.name: c.name for c in reversed(candidates)}
+    smaller = smaller_folds(plan, experiment.protocol.seed) if with_curve else {}
+    folds, count = [*plan.folds, *chain(*smaller.values())], len(plan.folds)
+    context = SweepContext(data, folds, count, experiment.protocol, plan.cohort.pictures, test_features, projection)
+    store = FitStore(folder, experiment, candidates)
+    done = _run(context, candidates, [*range(count), LEAKY] if leaky else [*range(count)], store, scheduler)
+    lesions = list(map(counting_lesions, experiment.cohorts)) if unit == "lesion" else None
+    cohorts, names = lesions or experiment.cohorts, {c.technique.name: c.name for c in reversed(candidates)}
     results = compare(
-        [_pooled(experiment, candidate, done) for candidate in candidates],
-        plan.cohort,
-        test.cohort if test else None,
-        header={**_header(experiment, candidates, folder, rank_by, leaky), "map": points},
+        [_pooled(experiment, candidate, done, lesions) for candidate in candidates],
+        cohorts[0],
+        cohorts[1] if test else None,
+        header={**header_of(experiment, candidates, folder, rank_by, lesions, leaky), "map": points},
         positive=experiment.positive,
         baselines=[names[baseline] for baseline in BASELINES if baseline in names],
+        unbalanced=names.get("none"),
+        simplest_first=[candidate.name for candidate in sorted(candidates, key=_complexity)],
         by=by,
         threads=data.threads,
     )
+    results = with_shortcuts(results, plan, experiment.positive)
+    chosen = next((candidate for candidate in candidates if candidate.name == results.recommended), None)
+    if chosen:
+        positions = range(count, len(folds))
+        done = _run(context, [chosen], [*positions], store, scheduler) if smaller else {}
+        _add_curve(results, experiment, smaller, [done[chosen.name, at] for at in positions], lesions)
+        command = shlex.join(["twostage", "train", str(experiment.cache.path), "--from", str(folder)])
+        results.data["advice"].append(f"Next, make the model: `{command}`")
     held_out = keep_test_set(experiment)
-    return replace(with_shortcuts(results, plan, experiment.positive), load_held_out=lambda: held_out)
+    return replace(results, load_held_out=lambda: held_out)

@@ -19,6 +19,7 @@ LEAKY_SPLIT = "80/20"
 LEAKY = -1
 """The position given to the task that balances before it splits, which has no fold."""
 _BLOCK = 4096
+_FEW_ROWS = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,9 @@ class SweepContext:
 
     training_data: TrainingData
     folds: list[Fold]
+    """Those of the plan, and then the smaller ones of the learning curve."""
+    fold_count: int
+    """The number that are the plan's."""
     protocol: SplitProtocol
     pictures: Ints
     test_features: Floats | None = None
@@ -95,6 +99,15 @@ def compare_blocks(context: SweepContext, first: range, second: range) -> Compar
         return compare(context.training_data.neighbor_index.basis, first, second)
 
 
+def _smallest_class(context: SweepContext, position: int) -> str:
+    """Return a remark on a class that has too few training rows for a sampler's neighbours, or nothing."""
+    data = context.training_data
+    counts = np.bincount(data.labels[context.folds[max(position, 0)].training], minlength=len(data.classes))
+    return (
+        f"; {data.classes[counts.argmin()]} has only {counts.min()} training images" if counts.min() < _FEW_ROWS else ""
+    )
+
+
 def run_task(
     context: SweepContext, graph: Graph | None, candidate: Candidate, position: int
 ) -> tuple[str, int, TaskResult]:
@@ -106,11 +119,12 @@ def run_task(
         with one_thread(samplers=bool(technique.sampler)):
             result = _leaky(context, candidate) if position == LEAKY else _fit_fold(context, candidate, position)
         if graph and technique.all_pairs and position != LEAKY:
-            result.record["seconds"] += graph.seconds / len(context.folds)
+            result.record["seconds"] += graph.seconds / context.fold_count
     except Skipped as reason:
         result = TaskResult({"status": "skipped", "notes": [str(reason)]}, {})
     except MemoryError as error:
         result = TaskResult({"status": "skipped", "notes": [f"it ran out of memory: {error}"]}, {})
     except Exception as error:  # A sampler may be anyone's code, and the sweep goes on without it.
-        result = TaskResult({"status": "failed", "notes": [str(error).rstrip(".") or type(error).__name__]}, {})
+        cause = str(error).rstrip(".") or type(error).__name__
+        result = TaskResult({"status": "failed", "notes": [cause + _smallest_class(context, position)]}, {})
     return candidate.name, position, result

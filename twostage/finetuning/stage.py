@@ -218,5 +218,7 @@ def compare_runs(
         "protocol": record,
     }
     entries = [_entry(shared, run, leaky) for run in runs]
-    results = compare(entries, cohort, None, header=header, positive=positive, baselines=["original"])
+    results = compare(
+        entries, cohort, None, header=header, positive=positive, baselines=["original"], unbalanced="original"
+    )
     return with_shortcuts(results, planned, positive)

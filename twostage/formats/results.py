@@ -53,13 +53,17 @@ class Results:
     ----------
     best : str
         The name of the candidate with the best validation score.
+    recommended : str or None
+        The simplest candidate that is tied with the best, or None where nothing is shown to be better than chance.
     tied : list of str
         Those that cannot be told from it.
-    verdict : str
+    advice, verdict : str
+        What to use and why, and the ties and wins behind that.
     techniques : list of dict
         The entries, best first. Those that failed or were skipped come last.
     predictions : dict
-        By name and then by part (`validation` or `test`), the held-out rows' `ids`, `labels`, `scores` and `weights`.
+        By name and then by part (`validation` or `test`), the held-out rows' `ids`, `labels`, `scores`, `probabilities`
+        and `weights`.
     held_out : Fingerprints or None
         The test images, which `train` stays clear of.
     data : dict
@@ -94,6 +98,14 @@ class Results:
     @property
     def best(self) -> str:
         return self.data["best"]
+
+    @property
+    def recommended(self) -> str | None:
+        return self.data.get("recommended", self.best)
+
+    @property
+    def advice(self) -> str:
+        return " ".join(self.data.get("advice", ()))
 
     @property
     def tied(self) -> list[str]:

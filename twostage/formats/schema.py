@@ -48,6 +48,23 @@ class Shortcut(TypedDict):
     statement: str
 
 
+class CurvePoint(TypedDict):
+    share: float
+    """Of each fold's training groups."""
+    images: int
+    score: float
+    interval: list[float]
+
+
+class LearningCurve(TypedDict):
+    """The recommended candidate's validation score with fewer training images."""
+
+    technique: str
+    metric: str
+    points: list[CurvePoint]
+    statement: str
+
+
 class Entry(TypedDict, total=False):
     """One candidate: what it is, how its fits went and how it scored."""
 
@@ -99,6 +116,13 @@ class ProtocolRecord(TypedDict):
     cautions: list[str]
     weighting: NotRequired[str]
     """How copies were counted. It is absent where there are none."""
+    unit: NotRequired[str]
+    """What counts once in a score: "image" or "lesion"."""
+    thin_classes: NotRequired[dict[str, int]]
+    """The number of groups in each class that was too thin to score, and was left out."""
+    losses: NotRequired[dict[str, dict[str, int]]]
+    """By class and then by reason, the number of labelled images that were left out."""
+    unknown_test_classes: NotRequired[dict[str, int]]
     recipe: NotRequired[dict[str, Any]]
     training: NotRequired[str]
     leaky_split: NotRequired[str | None]
@@ -129,6 +153,10 @@ class ResultsRecord(TypedDict, total=False):
     best: str
     tied: list[str]
     beats: dict[str, list[str]]
+    recommended: str | None
+    """None where nothing is shown to be better than chance. Releases before 0.2 lack this key and the next two."""
+    advice: list[str]
+    learning_curve: LearningCurve
     verdict: list[str]
     shortcuts: list[Shortcut]
     """Releases before 0.2 did not look for any, and lack this key."""

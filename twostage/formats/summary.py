@@ -61,7 +61,13 @@ def as_text(data: ResultsRecord) -> str:
     key = "* best   = tied with the best"
     if any(entry.get("leaky") for entry in entries):
         key += "   leaky: balanced before an ungrouped split; inflated, and never ranked"
-    blocks = [[*lines, key], notes, [method, *weighting, *protocol["cautions"]], data["verdict"]]
+    blocks = [
+        [*lines, key],
+        notes,
+        [method, *weighting, *protocol["cautions"]],
+        data["verdict"],
+        data.get("advice", []),
+    ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -73,4 +79,6 @@ def as_html(data: ResultsRecord) -> str:
 
     rows = ranking_rows(data)
     body = "".join(line("td", row.values()) for row in rows)
-    return f"<table>{line('th', rows[0])}{body}</table><p>{html.escape(' '.join(data['verdict']))}</p>"
+    return (
+        f"<table>{line('th', rows[0])}{body}</table><p>{html.escape(' '.join(data.get('advice', data['verdict'])))}</p>"
+    )

@@ -261,6 +261,35 @@ TECHNIQUES = (
 )
 
 BY_NAME = {technique.name: technique for technique in TECHNIQUES}
+SIMPLEST_FIRST = (
+    # No change, a decision rule, a loss, repeated or dropped rows, and then what needs a search or several heads.
+    *(
+        "none",
+        "threshold",
+        "class-weight",
+        "logit-adjust",
+        "focal",
+        "ros",
+        "rus",
+        "smote",
+        "borderline-smote",
+        "adasyn",
+    ),
+    *(
+        "augment",
+        "tomek",
+        "ncr",
+        "nearmiss1",
+        "nearmiss2",
+        "nearmiss3",
+        "cluster-centroids",
+        "smote-tomek",
+        "smote-enn",
+    ),
+    "bagging",
+)
+"""Among tied techniques, the first of these is recommended. Those with options, and users' own, follow them all."""
+
 BASELINES = ("none", "threshold")
 """The verdict says which techniques beat these."""
 DEFAULT = "logit-adjust"
