@@ -19,7 +19,7 @@ def test_the_main_job_runs_without_tensorflow_or_its_noise(command, lesions, emb
     assert (
         "Best: " in command("balance-all", "--techniques", "none,smote,focal", "--epochs", "3", before=NO_KERAS).stdout
     )
-    assert "the winner of the sweep" in command("train", "--sensitivity", "veiled=0.9", before=NO_KERAS).stderr
+    assert "the recommendation of the sweep" in command("train", "--sensitivity", "veiled=0.9", before=NO_KERAS).stderr
     assert "sensitivity of 0.9 in veiled" in command("info", "models/set.model", before=LIGHT).stdout
     lines = command("predict", "models/set.model", next(images.iterdir()), before=NO_KERAS).stdout.splitlines()
     assert len(lines) == 2 and lines[0] == "image,predicted,even,ragged,veiled"

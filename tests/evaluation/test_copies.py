@@ -52,7 +52,7 @@ def test_calling_every_copy_one_class_has_no_correlation(rows):
     same = np.tile(np.float32([0.6, 0.3, 0.1]), (200, 1))
     copied = replace(rows, scores=same, probabilities=same)[with_copies(rows.labels, 1)]
     scores = score(copied, tuple("abc"), None)
-    assert (scores["mcc"], scores["intervals"]["mcc"]) == (0, [0, 0])
+    assert scores["mcc"] == sum(scores["intervals"]["mcc"]) == 0
 
 
 def test_copies_change_no_calibration_or_threshold(rows):

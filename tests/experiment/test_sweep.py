@@ -60,8 +60,8 @@ def test_awkward_data_gives_a_result_or_a_named_reason(counts, spread, blobs, ca
     assert results["none"]["status"] == "ok"
     for entry in results.techniques:
         assert entry["note"] if entry["status"] != "ok" else 0 <= entry["validation"]["balanced_accuracy"] <= 1
-    if counts[-1] == 2:
-        assert results["smote"]["status"] == "failed" and "needs 4 training rows" in results["smote"]["note"]
+    if counts == (2, 2):
+        assert results["smote"]["status"] == "failed" and "a has only 1 training" in results["smote"]["note"]
     if counts == (50, 50):
         assert results["smote"]["note"] == "changed no class's count"
     if spread == 60:
@@ -186,7 +186,9 @@ def test_finished_fits_are_reused_and_stale_ones_never(blobs, cache_of, monkeypa
 
     def run(cache, techniques="none", **options):
         fitted.clear()
-        twostage.balance_all(cache, techniques=techniques, **{"epochs": 1, "folds": 2} | options)
+        twostage.balance_all(
+            cache, techniques=techniques, **{"epochs": 1, "folds": 2, "learning_curve": False} | options
+        )
         return sorted(fitted)
 
     features, labels = blobs((60, 20, 20))

@@ -23,7 +23,7 @@ def command(function: Callable[..., Any]) -> Decorator:
         parameters = signature(function).parameters
         for option in made.params:
             default = parameters[option.name].default if option.name in parameters else None
-            if isinstance(default, str | int | float) and not isinstance(default, bool):
+            if isinstance(default, str | int | float):
                 option.default = default
         return made
 

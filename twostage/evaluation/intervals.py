@@ -19,7 +19,7 @@ RESAMPLES = 1000
 LEVEL = 0.95
 Z = float(ndtri((1 + LEVEL) / 2))
 SHARED_TRAINING = 1.25
-"""How much wider a cross-validated interval is. On noise, the true spread is 1.2 to 1.3 times the bootstrap's."""
+"""How much wider a cross-validated interval is. It was chosen with benchmarks/verdicts.py."""
 
 _RANGES = {"mcc": (-1.0, 1.0), "partial_auc": (0.0, round(1 - SENSITIVITY_FLOOR, 9))}
 _OF_ALL_ROWS = ("accuracy", "micro_precision", "micro_recall", "micro_f1", "one_vs_rest_accuracy")

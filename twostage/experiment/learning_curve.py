@@ -48,11 +48,13 @@ def learning_curve(
         }
         for (share, (folds, _)), own in zip(scored.items(), estimates, strict=True)
     ]
-    gain, low, high = (table[1, 0] for table in differences(estimates[-2:], metric))
-    helps = high < 0 if metric == "ece" else low > 0
+    gain, low, high = (table[1, 0] for table in differences([estimates[0], estimates[-1]], metric))
+    sign, last_step = -1 if metric == "ece" else 1, points[-1]["score"] - points[-2]["score"]
+    helps = min(sign * low, sign * high, sign * last_step) > 0
     statement = (
         f"{'More images would probably help' if helps else 'It is not shown that more images would help'}: going from "
-        f"{points[-2]['images']:,} to {points[-1]['images']:,} training images changed the {METRIC_TITLES[metric]} "
-        f"by {gain:+.3f} ({low:+.3f} to {high:+.3f})."
+        f"{points[0]['images']:,} to {points[-1]['images']:,} training images changed the {METRIC_TITLES[metric]} "
+        f"by {gain:+.3f} ({low:+.3f} to {high:+.3f})"
+        + (f", and the last doubling by {last_step:+.3f}." if len(points) > 2 else ".")
     )
     return {"technique": name, "metric": metric, "points": points, "statement": statement}
