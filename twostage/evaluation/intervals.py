@@ -18,7 +18,7 @@ from twostage.formats.predictions import Predictions
 RESAMPLES = 1000
 LEVEL = 0.95
 Z = float(ndtri((1 + LEVEL) / 2))
-SHARED_TRAINING = 1.25
+SHARED_TRAINING = 1.35
 """How much wider a cross-validated interval is. It was chosen with benchmarks/verdicts.py."""
 
 _RANGES = {"mcc": (-1.0, 1.0), "partial_auc": (0.0, round(1 - SENSITIVITY_FLOOR, 9))}
