@@ -8,7 +8,7 @@ from twostage.formats.results import Results
 from twostage.formats.schema import Entry, Part, metrics_of
 from twostage.report.curves import curve, reliability
 from twostage.report.scatter import change_map
-from twostage.report.svg import FAINT, GREY, GUIDE, INK, SERIES, Axis, Plot, shortened
+from twostage.report.svg import FAINT, GREY, GUIDE, INK, SERIES, Axis, Plot, shortened, text_width
 from twostage.report.terms import capital, drawn_classes, held_out_parts
 
 _SHADES = ("#f1f6fb", "#deebf7", "#c6dbef", "#a9cfe5", "#85bcdc", "#62a8d2", "#2f74b5", "#1c62a8", "#0d4f96", "#083776")
@@ -24,8 +24,8 @@ def _counts(entry: Entry, classes: Sequence[str]) -> str:
         [counts[name] for name in classes] for counts in (entry["counts_before"], entry["counts_after"] or {})
     )
     x = Axis.over([0, *before, *after], "Training rows", whole=True)._replace(low=0)
-    height = max(210, 13 * len(classes))
-    plot = Plot("Class counts", x, Axis.rows(classes, grid=False), height=height, right=44)
+    height, right = max(210, 13 * len(classes)), text_width(f"{max(*before, *after):,}") + 6
+    plot = Plot("Class counts", x, Axis.rows(classes, grid=False), height=height, right=right)
     rows, thickness = np.arange(len(classes)), min(height / len(classes) * 0.38, 22)
     shift = thickness / 2 / (height / len(classes))
     bars = ("before (upper bar)", before, -shift, FAINT), ("after (lower bar)", after, shift, SERIES[0])
@@ -63,7 +63,7 @@ def _confusion(matrix: list[list[float]], classes: Sequence[str], part: Part) ->
     for shade, colour in enumerate(_SHADES):
         true, called = np.nonzero((shades == shade) & (exact > 0))
         plot.spans(called - 0.49, called + 0.49, true, colour, plot.height / size * 0.98)
-    fits = size <= _MOST_NUMBERED and len(str(counts.max())) * 6 <= plot.width / size
+    fits = size <= _MOST_NUMBERED and text_width(str(counts.max())) <= plot.width / size
     for (row, column), count in np.ndenumerate(counts) if size <= _MOST_NUMBERED else ():
         share = f"{shares[row, column]:.0%}"
         text = f"{count:,} ({share})" if size == 2 else str(count) if fits else share
@@ -104,11 +104,13 @@ def _score_figures(results: Results, entry: Entry) -> dict[str, str]:
 
 
 def entry_figures(results: Results, entry: Entry) -> dict[str, str]:
-    """Return, by name, the figures of an entry that has metrics."""
+    """Return, by name, the figures of an entry that has metrics, the most telling first."""
     classes = results.data["classes"]
-    figures = {"counts": _counts(entry, classes)} | change_map(results, entry)
+    figures = {
+        f"confusion-{part}": _confusion(metrics_of(entry, part)["confusion"], classes, part)
+        for part in held_out_parts(results)
+    }
+    figures |= _score_figures(results, entry) | {"counts": _counts(entry, classes)} | change_map(results, entry)
     if entry["history"]:
         figures |= {name: _learning(entry["history"], name) for name in ("accuracy", "loss")}
-    for part in held_out_parts(results):
-        figures[f"confusion-{part}"] = _confusion(metrics_of(entry, part)["confusion"], classes, part)
-    return figures | _score_figures(results, entry)
+    return figures

@@ -1,6 +1,7 @@
 """A small plotting library: one pair of axes and a legend, as SVG that needs no style sheet."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
@@ -13,7 +14,25 @@ from twostage.report.escaping import visible, xml
 WIDTH = 360
 """In pixels. It fits a phone's screen and, at 96 pixels an inch, a journal's column."""
 INK, GREY, GRID = "#1d2733", "#6b7683", "#e4e8ec"
+FONTS = "Helvetica, Arial, sans-serif"
+BOLD = ' font-weight="bold"'
 _TOP = 28
+_WIDEST_LABEL = 165
+_LETTERS = {
+    0.3: "ijlI'",
+    0.35: ",./:;\\| ",
+    0.4: "ft()-[]",
+    0.45: "r!",
+    0.55: 'cszJ"*`',
+    0.6: "kvxyL?_",
+    0.65: "0123456789abdeghnopquFT${}",
+    0.7: "ABEKPSVXYZ",
+    0.8: "CNRUDGHOQ&",
+    0.9: "Mw#+<=>^~−×",
+    1.0: "mW%…",
+}
+_EMS = {letter: ems for ems, letters in _LETTERS.items() for letter in letters}
+"""No letter is wider in Arial, or in DejaVu Sans, the wide font that takes its place on many Linux machines."""
 _CORNERS = {
     "square": [(-0.85, -0.85), (0.85, -0.85), (0.85, 0.85), (-0.85, 0.85)],
     "diamond": [(0, -1.25), (1.25, 0), (0, 1.25), (-1.25, 0)],
@@ -56,9 +75,21 @@ def shortened(text: str, most: int = 22) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
-def _width(text: str) -> float:
-    """Return about how wide the text is set. Capitals, as in most class codes, and East Asian scripts are wider."""
-    return sum(11 if c >= "\u2e80" else 8 if c.isupper() or c in "mw%" else 3.4 if c in "il .,()" else 6 for c in text)
+def _ems(letter: str) -> float:
+    plain = unicodedata.normalize("NFD", letter)[0]
+    return _EMS.get(plain) or (1.3 if letter > "\uffff" else 0.95 if letter.islower() else 1.1)
+
+
+def text_width(text: str) -> float:
+    """Return how wide the text can be at 11 pixels. The reader's font is not known, so this allows for a wide one."""
+    return 11 * sum(map(_ems, visible(text)))
+
+
+def _fitted(text: str, room: float, most: int = 80) -> str:
+    """Return the text, cut in the middle until it fits."""
+    while text_width(cut := shortened(text, most)) > room and most > 4:
+        most = min(most, len(cut)) - 1
+    return cut
 
 
 class Axis(NamedTuple):
@@ -88,7 +119,8 @@ class Axis(NamedTuple):
     @classmethod
     def rows(cls, names: Sequence[str], title: str = "", *, grid: bool = True) -> Self:
         """Return an axis with name `i` at `i`, from the top down."""
-        return cls(len(names) - 0.5, -0.5, {i: shortened(name) for i, name in enumerate(names)}, title, grid)
+        labels: dict[float, str] = {i: _fitted(name, _WIDEST_LABEL) for i, name in enumerate(names)}
+        return cls(len(names) - 0.5, -0.5, labels, title, grid)
 
     def share(self, values: ArrayLike) -> Floats:
         return (np.asarray(values, float) - self.low) / (self.high - self.low)
@@ -96,11 +128,18 @@ class Axis(NamedTuple):
     @property
     def room(self) -> float:
         """The width of the longest label."""
-        return max(map(_width, self.ticks.values()), default=0)
+        return max(map(text_width, self.ticks.values()), default=0)
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle", more: str = "") -> str:
     return f'<text x="{x:.1f}" y="{y + 4:.1f}" text-anchor="{anchor}"{more}>{xml(text)}</text>'
+
+
+def _centred(x: float, y: float, text: str) -> str:
+    """Return centred text, moved or cut if it would cross the figure's edge."""
+    text = _fitted(text, WIDTH)
+    half = text_width(text) / 2
+    return _text(max(half, min(x, WIDTH - half)), y, text)
 
 
 def _turned(x: float, y: float, text: str, anchor: str) -> str:
@@ -183,22 +222,23 @@ class Plot:
                 for y, t in zip(down, self.y.ticks.values(), strict=True)
             ),
             *(
-                _turned(x - 4 + 4 * scale, bottom + 6, t, "end") if turn else _text(x, bottom + 12, t)
+                _turned(x - 4 + 4 * scale, bottom + 6, t, "end") if turn else _centred(x, bottom + 12, t)
                 for x, t in zip(across, self.x.ticks.values(), strict=True)
             ),
             "</g>",
         ]
         bottom += 16 + (self.x.room * scale if turn else 14 * bool(across))
-        middle = min(self.left + self.width / 2, WIDTH - _width(self.x.title) / 2)
-        parts += [_text(middle, bottom, self.x.title), _turned(8, _TOP + self.height / 2, self.y.title, "middle")]
+        parts.append(_centred(self.left + self.width / 2, bottom, self.x.title))
+        parts.append(_turned(8, _TOP + self.height / 2, _fitted(self.y.title, self.height + 2 * _TOP), "middle"))
         return parts, bottom
 
     def _keys(self, top: float) -> tuple[list[str], float]:
         parts, x, y = [], 6.0, top + 20 * bool(self._legend)
         for text, style, line, mark in self._legend:
             sample = 26 if line else 10
-            width = sample + 16 + _width(text)
-            if x + width > WIDTH + 10 and x > 6:
+            text = _fitted(text, WIDTH - sample - 10)
+            width = sample + 16 + text_width(text)
+            if x + width > WIDTH + 12 and x > 6:
                 x, y = 6, y + 16
             parts += [_stroke(f"M{x:.1f} {y:.1f}h{sample}", style, 1.6)] * line
             parts += [_marks(np.array([[x + sample / 2, y]]), style, 3.5)] * mark
@@ -209,10 +249,11 @@ class Plot:
     def svg(self) -> str:
         frame, bottom = self._frame()
         keys, height = self._keys(bottom)
-        heading = _text(2, 10, shortened(self.title, 50), "start", ' font-size="12.5" font-weight="bold"')
+        # Bold letters are up to a fifth wider.
+        heading = _text(2, 10, _fitted(self.title, (WIDTH - 2) / 1.2 * 11 / 12), "start", f' font-size="12"{BOLD}')
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height:.0f}" '
-            f'viewBox="0 0 {WIDTH} {height:.0f}" role="img" font-family="Helvetica, Arial, sans-serif" font-size="11" '
+            f'viewBox="0 0 {WIDTH} {height:.0f}" role="img" font-family="{FONTS}" font-size="11" '
             f'fill="{INK}" stroke-linejoin="round"><title>{xml(self.title)}</title>'
             f'<rect width="{WIDTH}" height="{height:.0f}" fill="#fff"/>'
             f"{''.join([heading, *frame, *self._drawn, *keys])}</svg>"
