@@ -51,7 +51,27 @@ def two(sweep, cache_of):
     """With a test set that has a class that training lacks, and leaky scores."""
     test = cache_of({"benign": 40, "malignant": 12, "UNK": 5}, seed=1)
     techniques = "none,threshold,smote,rus,augment"
-    return sweep({"benign": 160, "malignant": 40}, techniques=techniques, test=test, leaky=True, lr=0.05)
+    return sweep({"benign": 160, "malignant": 40}, techniques=techniques, test=test, leaky=True, lr=0.05, by="sex")
+
+
+@pytest.fixture
+def advised(two):
+    """The two-class results with advice, which recommends an entry that is not the best."""
+    assert two.best != "none"
+    points = [{"share": n / 160, "images": n, "score": n / 200, "interval": [n / 250, n / 180]} for n in (40, 80, 160)]
+    data = copy.deepcopy(two.data) | {
+        "recommended": "none",
+        "advice": ["Use `none`.", "It misses <b>few</b>."],
+        "learning_curve": {"technique": "none", "metric": "auc", "points": points, "statement": "More would help."},
+    }
+    data["protocol"] |= {
+        "unit": "lesion",
+        "thin_classes": {"rarity": 2},
+        "losses": {"malignant": {"unreadable": 3, "blurred": 7}},
+        "unknown_test_classes": {"UNK": 5},
+        "intervals": "95%, by a method of the run's own",
+    }
+    return replace(two, data=data)
 
 
 @pytest.fixture(scope="session")

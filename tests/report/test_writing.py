@@ -2,6 +2,7 @@ import base64
 import copy
 import csv
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -26,7 +27,7 @@ def text(folder, name="report.html"):
 def figures(folder):
     """Return the text in each figure, which must be well-formed and free of undefined numbers."""
     found = {}
-    for path in (folder / "figures").iterdir():
+    for path in folder.glob("figures/*.svg"):
         root = ElementTree.parse(path).getroot()
         assert not any(re.search("nan|inf", node.get("d", "")) for node in root.iter())
         found[path.stem] = list(root.itertext())
@@ -114,6 +115,70 @@ def test_only_our_own_stale_figures_are_removed(two, eight, tmp_path):
     shutil.copy(tmp_path / "figures/ranking-test.svg", tmp_path / "figures/kept.svg")
     write_report(eight, tmp_path)
     assert set(figures(tmp_path)) == {*figures(eight.folder), "kept"}
+    assert {path.stem for path in tmp_path.glob("figures/*.pdf")} == set(figures(eight.folder))
+
+
+def test_a_users_own_checklist_in_an_old_report_is_kept(two, tmp_path):
+    (tmp_path / "checklist.md").write_text("mine")
+    write_report(two, tmp_path)
+    assert text(tmp_path, "checklist.edited.md") == "mine"
+
+
+def test_a_pdf_figure_is_drawn_in_vectors_and_holds_its_font_even_where_there_are_none(two, tmp_path):
+    (tmp_path / "fonts.conf").write_text("<fontconfig><dir>/nowhere</dir></fontconfig>")
+    script = f"import twostage; twostage.redraw({str(two.folder)!r}, output='again')"
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"FONTCONFIG_FILE": "fonts.conf"})
+    pdf = (tmp_path / "again/figures/ranking.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/FontFile" in pdf and b"/Subtype /Image" not in pdf
+
+
+def test_the_recommended_technique_is_marked_and_featured(advised, two, tmp_path):
+    write_report(advised, tmp_path)
+    header, rest = text(tmp_path).split("<main>")
+    assert "Use <code>none</code>." in header and "&lt;b&gt;few" in header and "Best:" not in header
+    assert "Best:" in rest and "images that none got wrong" in rest and "More would help." in rest
+    assert "Best:" in text(two.folder).split("<main>")[0]
+    assert [row["technique"] for row in csv_rows(tmp_path) if row["recommended"]] == ["none"]
+    for words in ("| none (recommended", "Each class under none", "none by sex"):
+        assert words in text(tmp_path, "table.md")
+    drawn, matrix = figures(tmp_path), advised["none"]["validation"]["confusion"]
+    cells = [int(label.split()[0]) for label in drawn["best-confusion-validation"] if "%" in label]
+    assert cells == [*matrix[0], *matrix[1]]
+    assert "recommended" in drawn["ranking"] and "Learning curve of none" in drawn["learning-curve"]
+
+
+def test_the_header_and_the_methods_say_what_the_scores_leave_out(advised, two, tmp_path):
+    write_report(advised, tmp_path)
+    methods = text(tmp_path, "methods.md")
+    for place in (text(tmp_path).split("<main>")[0], methods):
+        for fact in ("UNK (5)", "rarity (2 groups)", "malignant 10 of 50 (unreadable: 3; blurred: 7)", "Each lesion"):
+            assert fact in place
+    assert "by a method of the run's own" in methods and not re.search("bootstrap|max-t", methods)
+    assert "UNK (5)" in text(two.folder, "methods.md")
+
+
+def test_subgroups_reach_the_terminal_and_the_tables(two):
+    entry, terminal = two[two.data.get("recommended") or two.best], repr(two)
+    for part, key, counts in (("validation", "subgroups", (80, 20)), ("test", "test_subgroups", (20, 6))):
+        women, gap = entry[key]["sex"]["f"], entry["subgroup_gaps"][part]["sex"][0]
+        assert tuple(women["counts"].values()) == counts
+        assert f"| f | {counts[0]} | {counts[1]} | {sum(counts)} |" in text(two.folder, "table.md")
+        assert f"{women['sensitivity']['malignant']:.2f} of {counts[1]}" in terminal
+        assert "({:+.2f} to {:+.2f})".format(*gap["interval"]) in terminal
+        for name in ("table.md", "table.tex", "report.html"):
+            assert "{:+.3f} to {:+.3f}".format(*gap["interval"]) in text(two.folder, name)
+    assert {"subgroups-1-sex", "subgroups-1-sex-test"} <= set(figures(two.folder))
+
+
+def test_subgroups_that_were_stored_without_counts_or_gaps(eight, tmp_path):
+    results = changed(eight)
+    for entry in results.techniques:
+        entry.pop("subgroup_gaps", None)
+        for own in entry["subgroups"]["sex"].values():
+            del own["counts"], own["groups"], own["sensitivity_intervals"]
+    write_report(results, tmp_path)
+    assert "by sex" in repr(results) and "by sex" in text(tmp_path, "table.md")
+    assert "No gap" not in repr(results) + text(tmp_path)
 
 
 def test_users_text_stays_text(awkward):
@@ -126,7 +191,7 @@ def test_users_text_stays_text(awkward):
 
     for table in text(folder, "table.md").split("\n\n")[1::2]:
         assert len({len(re.findall(r"(?<!\\)\|", line)) for line in table.splitlines()}) == 1
-    assert "<" not in text(folder, "table.md") + text(folder, "methods.md")
+    assert "<" not in text(folder, "table.md") + text(folder, "methods.md") + text(folder, "checklist.md")
 
     body = text(folder, "table.tex").split("\n", 1)[1].replace("{%\n", "{")
     assert r"50\%\_x" in body and r"\textless{}script\textgreater{}" in body
@@ -148,7 +213,7 @@ def test_control_characters_and_undecodable_bytes_are_written_as_escapes(two, tm
 
     write_report(replace(two, data=renamed(two.data)), tmp_path)
     assert r"m\x00\x1b\udce9\n" in figures(tmp_path)["best-counts"]
-    for name in ("report.html", "table.csv", "table.md", "table.tex", "methods.md"):
+    for name in ("report.html", "table.csv", "table.md", "table.tex", "methods.md", "checklist.md"):
         assert text(tmp_path, name).replace("\n", "").isprintable()
 
 
@@ -199,7 +264,7 @@ def test_finetuning(finetuned, tmp_path):
 
 
 def test_the_report_imports_no_slow_library():
-    slow = {"matplotlib", "pandas", "sklearn", "numba", "keras", "tensorflow"}
+    slow = {"matplotlib", "pandas", "sklearn", "numba", "vl_convert", "keras", "tensorflow"}
     script = f"import sys, twostage.report; assert not {slow} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 

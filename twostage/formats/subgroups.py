@@ -37,10 +37,17 @@ class Breakdown(NamedTuple):
     """None where they were not measured, as before release 0.2."""
     classes: Sequence[str]
     positive: str | None
+    unit: str = "image"
+    """What the counts are of."""
 
     @property
     def title(self) -> str:
         return f"{self.technique} by {self.column}, on {self.part} images"
+
+    def too_few(self, value: str) -> list[str]:
+        """Return the classes of which a subgroup holds too few to be compared."""
+        groups = self.scores[value].get("groups")
+        return [name for name in self.classes if groups[name] < FEWEST_GROUPS] if groups else []
 
     def score_name(self, classes: Sequence[str]) -> str:
         """Return what a sentence calls the mean recall of some classes."""
@@ -56,9 +63,10 @@ class Breakdown(NamedTuple):
 def breakdowns(data: Mapping[str, Any], technique: str) -> list[Breakdown]:
     """Return every column's subgroups in each part, from the whole of results.json."""
     entry = next(entry for entry in data["techniques"] if entry["name"] == technique)
-    gaps, classes = entry.get("subgroup_gaps", {}), (data["classes"], data["positive"])
+    gaps = entry.get("subgroup_gaps", {})
+    setting = data["classes"], data["positive"], data["protocol"].get("unit", "image")
     return [
-        Breakdown(technique, part, column, scores, gaps.get(part, {}).get(column), *classes)
+        Breakdown(technique, part, column, scores, gaps.get(part, {}).get(column), *setting)
         for part, key in SCORE_KEYS.items()
         for column, scores in entry.get(key, {}).items()
         if scores
@@ -83,10 +91,9 @@ def _stated(breakdown: Breakdown, gap: Gap) -> str:
     )
 
 
-def _too_few(breakdown: Breakdown) -> Iterator[str]:
-    for value, own in breakdown.scores.items():
-        few = [name for name, count in own["groups"].items() if count < FEWEST_GROUPS]
-        if few and value != BLANK:
+def _not_compared(breakdown: Breakdown) -> Iterator[str]:
+    for value in breakdown.scores:
+        if value != BLANK and (few := breakdown.too_few(value)):
             every = len(few) == len(breakdown.classes)
             yield f'"{value}" ({"every class" if every else ", ".join(few) if len(few) < 5 else f"{len(few)} classes"})'
 
@@ -105,8 +112,8 @@ def gap_sentences(breakdown: Breakdown) -> list[str]:
         sentences = [f"No gap is shown, which does not rule one out. The nearest: {nearest}."]
     else:
         sentences = ["No two subgroups could be compared."]
-    if few := list(_too_few(breakdown)):
-        sentences.append(f"Not compared, with under {FEWEST_GROUPS} independent images of a class: {', '.join(few)}.")
+    if few := list(_not_compared(breakdown)):
+        sentences.append(f"Not compared, with under {FEWEST_GROUPS} independent cases of a class: {', '.join(few)}.")
     return sentences
 
 
@@ -121,6 +128,6 @@ def subgroup_rows(breakdown: Breakdown) -> list[list[str]]:
     names = breakdown.classes
     head = [name if breakdown.positive is None else f"{breakdown.score_name([name])} ({name})" for name in names]
     return [
-        [breakdown.column, "images", *head],
+        [breakdown.column, f"{breakdown.unit}s", *head],
         *([value, f"{own['images']:,}", *(cell(own, c) for c in names)] for value, own in breakdown.scores.items()),
     ]

@@ -5,20 +5,21 @@ from collections.abc import Iterator
 from twostage._runtime.csv_text import csv_cell
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry, metrics_of
-from twostage.report import tables
+from twostage.report import subgroup_tables, tables
 from twostage.report.escaping import latex, markdown, visible
 from twostage.report.tables import Cell, Table
-from twostage.report.terms import TITLES, held_out_parts, is_finetuned, scored, standing
+from twostage.report.terms import TITLES, featured, held_out_parts, is_finetuned, recommended, scored, standing
 
 LATEX_NEEDS = "% Needs \\usepackage{booktabs,graphicx}.\n"
 
 
 def chosen_tables(results: Results) -> list[Table]:
-    """Return the scores on each part, then the classes of the best technique or of every run."""
-    detailed = scored(results) if is_finetuned(results) else [results[results.best]]
+    """Return the scores on each part, the classes of the featured technique or of every run, and the subgroups."""
+    detailed = scored(results) if is_finetuned(results) else [featured(results)]
     return [
         *(tables.summary(results, part) for part in held_out_parts(results)),
         *(tables.per_class(results, entry) for entry in detailed),
+        *(table for one in subgroup_tables.featured_breakdowns(results) for table in subgroup_tables.of_breakdown(one)),
     ]
 
 
@@ -88,6 +89,7 @@ def as_csv(results: Results) -> str:
             **{title: "" if value is None else f"{value:.6f}" for title, value in _estimates(results, entry)},
             "seconds": f"{entry['seconds']:.2f}",
             "note": entry["note"],
+            "recommended": "yes" * (entry["name"] == recommended(results)),
         }
         for entry in results.techniques
     ]

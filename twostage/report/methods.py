@@ -6,8 +6,22 @@ from typing import Any
 
 from twostage._runtime.messages import listed
 from twostage.formats.results import Results
+from twostage.formats.subgroups import FEWEST_GROUPS
 from twostage.formats.summary import shortcut_sentences
-from twostage.report.terms import TITLES, capital, held_out_parts, is_finetuned, noun, ranked_by, scored
+from twostage.report.exclusions import scope_sentences
+from twostage.report.subgroup_tables import featured_breakdowns
+from twostage.report.terms import (
+    TITLES,
+    capital,
+    held_out_parts,
+    is_finetuned,
+    learning_curve,
+    noun,
+    ranked_by,
+    recommended,
+    scored,
+    unit,
+)
 
 
 def settings(values: Mapping[str, Any]) -> str:
@@ -30,7 +44,7 @@ def features(results: Results) -> str:
     return f"{embedder['backbone']} ({'; '.join(details)})"
 
 
-def _data(results: Results) -> Iterator[str]:
+def data_used(results: Results) -> Iterator[str]:
     data, protocol = results.data, results.data["protocol"]
     counts = ", ".join(f"{name} {count:,}" for name, count in protocol["counts"].items())
     kind = "synthetic images" if data.get("synthetic") else "images"
@@ -51,7 +65,7 @@ def _mlp_training(results: Results) -> str:
     return Mlp().describe(Recipe.from_record(results.data["protocol"]["recipe"]), len(results.data["classes"]))
 
 
-def _training(results: Results) -> Iterator[str]:
+def model(results: Results) -> Iterator[str]:
     protocol, source = results.data["protocol"], features(results)
     if is_finetuned(results):
         yield protocol["training"]
@@ -60,6 +74,9 @@ def _training(results: Results) -> Iterator[str]:
         imported = source.startswith("imported")
         yield f"Images were represented by {source if imported else f'the pooled features of a frozen {source}'}."
         yield protocol.get("training") or _mlp_training(results)
+
+
+def candidates(results: Results) -> Iterator[str]:
     names = [e["name"] + (f" ({settings(e['options'])})" if e.get("options") else "") for e in scored(results)]
     verb = f"compared {len(names)} {noun(results)}s" if len(names) > 1 else f"evaluated one {noun(results)}"
     yield f"We {verb}: {listed(sorted(names))}."
@@ -68,9 +85,11 @@ def _training(results: Results) -> Iterator[str]:
             yield f"The {noun(results)} {entry['name']} gave no result ({entry['status']}: {entry['note']})."
 
 
-def _evaluation(results: Results) -> Iterator[str]:
+def splitting(results: Results) -> Iterator[str]:
     data, protocol = results.data, results.data["protocol"]
     yield f"Scores come from {protocol['description']} (seed {protocol['seed']}), with {protocol['grouping']}."
+    if unit(results) == "image":
+        yield "The unit of analysis was the image."
     if "weighting" in protocol:
         yield "No group lay on both sides of a split, and balancing touched only training rows."
         yield protocol["weighting"]
@@ -88,19 +107,44 @@ def _evaluation(results: Results) -> Iterator[str]:
         images = len(set(results.predictions[results.best]["test"].known.rows.tolist()))
         refit = " by a refit on all the other images" * bool(data.get("test_cache"))
         yield f"A test set of {images:,} images was scored{refit}, and played no part in any choice."
-    yield f"Intervals are {protocol['intervals']}."
+
+
+def intervals(results: Results) -> str:
+    """Return how the intervals were made, in the words that the run stored."""
+    stored = results.data["protocol"]["intervals"]
+    return stored if stored.endswith(".") else f"Intervals are {stored}."
+
+
+def statistics(results: Results) -> Iterator[str]:
+    data, protocol = results.data, results.data["protocol"]
+    yield intervals(results)
     if len(scored(results)) > 1:
-        baselines = f" and paired differences from {listed(list(data['beats']))}" if data["beats"] else ""
+        baselines = f" and with {listed(list(data['beats']))}" if data["beats"] else ""
         yield (
-            f"{capital(noun(results))}s were ranked by validation {TITLES[ranked_by(results)]}; "
-            f"ties with the best{baselines} were judged with simultaneous (max-t) intervals."
+            f"{capital(noun(results))}s were ranked by validation {TITLES[ranked_by(results)]}, "
+            f"and each was compared with the best{baselines}."
         )
+        if chosen := recommended(results):
+            yield f"The highest score was that of {results.best}, and the recommended {noun(results)} was {chosen}."
+    if columns := dict.fromkeys(one.column for one in featured_breakdowns(results) if one.gaps is not None):
+        yield (
+            f"Subgroups by {listed(list(columns))} were compared in pairs, on the recall of each class of which both "
+            f"held at least {FEWEST_GROUPS} groups and on the mean of those recalls, with Bonferroni's correction "
+            "for the comparisons within a column."
+        )
+    if curve := learning_curve(results):
+        sizes = listed([f"{point['images']:,.0f}" for point in curve["points"]])
+        yield f"For a learning curve, {curve['technique']} was trained on {sizes} images."
     if any(entry.get("leaky") for entry in results.techniques):
         yield "Scores marked as leaky come from balancing before an ungrouped split, and were not ranked."
     yield from protocol["cautions"]
-    yield from shortcut_sentences(data.get("shortcuts", []))
+
+
+def software(results: Results) -> str:
+    return f"We used {listed([f'{name} {version}' for name, version in results.data['versions'].items()])}."
 
 
 def methods_paragraph(results: Results) -> str:
-    software = listed([f"{name} {version}" for name, version in results.data["versions"].items()])
-    return " ".join([*_data(results), *_training(results), *_evaluation(results), f"We used {software}."])
+    parts = data_used, scope_sentences, model, candidates, splitting, statistics
+    sentences = [sentence for part in parts for sentence in part(results)]
+    return " ".join([*sentences, *shortcut_sentences(results.data.get("shortcuts", [])), software(results)])

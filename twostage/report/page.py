@@ -6,11 +6,13 @@ from collections import Counter
 from markupsafe import Markup
 
 from twostage.formats.results import Results
+from twostage.formats.subgroups import gap_sentences
 from twostage.formats.summary import with_interval
-from twostage.report import methods, rankings, tables, terms
+from twostage.report import methods, rankings, subgroup_tables, tables, terms
 from twostage.report.diagnostics import entry_figures
 from twostage.report.escaping import slug, xml
-from twostage.report.samples import galleries
+from twostage.report.exclusions import scope_sentences
+from twostage.report.samples import galleries, mistake_counts
 from twostage.report.scatter import base_map
 from twostage.report.svg import SERIES
 from twostage.report.templating import environment, inline
@@ -32,23 +34,25 @@ class Page:
             "map": base_map(results),
             "leaky": rankings.leaky_figures(results),
             "subgroups": rankings.subgroup_figures(results),
+            "learning": rankings.learning_figures(results),
         }
         self.details = {entry["name"]: entry_figures(results, entry) for entry in terms.scored(results)}
 
     def main_figures(self) -> dict[str, str]:
-        """Return, by file name, the comparisons and the figures of the best technique or of every run."""
+        """Return, by file name, the comparisons and the figures of the featured technique or of every run."""
         starts = {name: slug(name) for name in self.details} if terms.is_finetuned(self.results) else {}
         figures = {name: svg for section in self.overview.values() for name, svg in section.items()}
-        for name, start in (starts or {self.results.best: "best"}).items():
+        for name, start in (starts or {terms.featured(self.results)["name"]: "best"}).items():
             figures |= {f"{start}-{kind}": svg for kind, svg in self.details[name].items()}
         return figures
 
     def html(self) -> str:
         results, templates = self.results, environment()
         templates.filters.update(code=_with_code, capital=terms.capital)
+        anchors = {entry["name"]: f"entry-{number}" for number, entry in enumerate(results.techniques, 1)}
         templates.globals.update(
             results=results,
-            anchors={entry["name"]: f"entry-{number}" for number, entry in enumerate(results.techniques, 1)},
+            anchors=anchors | {terms.featured(results)["name"]: "featured"},
         )
         style, script = inline(templates, "report.css"), inline(templates, "report.js")
         samples, mistakes = galleries(results)
@@ -59,6 +63,9 @@ class Page:
             script=script,
             terms=terms,
             tables=tables,
+            subgroup_tables=subgroup_tables,
+            gap_sentences=gap_sentences,
+            scope=list(scope_sentences(results)),
             methods=methods,
             with_interval=with_interval,
             overview=self.overview,
@@ -66,6 +73,7 @@ class Page:
             classes_drawn=len(SERIES),
             samples=samples,
             mistakes=mistakes,
+            mistake_counts=mistake_counts(results),
             reasons=Counter(item["reason"] for item in results.data["left_out"]),
             left_out=results.data["left_out"][:_MOST_LISTED],
         )

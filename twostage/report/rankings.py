@@ -1,4 +1,4 @@
-"""Figures that compare: a row for each technique or subgroup, with its interval."""
+"""Figures that compare: techniques, subgroups or amounts of training data, each with its interval."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,9 +7,20 @@ import numpy as np
 
 from twostage.formats.results import Results
 from twostage.formats.schema import Part, metrics_of
+from twostage.formats.subgroups import FEWEST_GROUPS, Breakdown
 from twostage.report.escaping import slug
+from twostage.report.subgroup_tables import featured_breakdowns
 from twostage.report.svg import GREY, GUIDE, INK, SERIES, Axis, Plot, Style
-from twostage.report.terms import TITLES, capital, held_out_parts, ranked_by, scored, standing
+from twostage.report.terms import (
+    TITLES,
+    capital,
+    held_out_parts,
+    learning_curve,
+    ranked_by,
+    recommended,
+    scored,
+    standing,
+)
 
 _SURE = SERIES[0]
 _PLAIN = Style(INK, "square")
@@ -19,8 +30,9 @@ _STANDINGS = {
     "tied": ("tied with the best", _SURE),
     "": ("behind the best", _OTHER),
 }
+_RECOMMENDED = Style(SERIES[2].colour, "square")
 _ROW = 21
-_VALUES = 44
+_VALUES = 48
 
 
 class Estimate(NamedTuple):
@@ -58,10 +70,10 @@ def ranking_figures(results: Results) -> dict[str, str]:
     """Return, by name, the ranked metric on each part and its paired differences from each baseline."""
     entries, metric = scored(results), ranked_by(results)
     names, axis = [entry["name"] for entry in entries], f"{capital(TITLES[metric])}, 95% interval"
-    marked = [
-        _estimate(i, metrics_of(e, "validation"), metric, *_STANDINGS[standing(results, e)])
-        for i, e in enumerate(entries)
-    ]
+    looks = [_STANDINGS[standing(results, entry)] for entry in entries]
+    if chosen := recommended(results):
+        looks[names.index(chosen)] = "best and recommended" if chosen == results.best else "recommended", _RECOMMENDED
+    marked = [_estimate(i, metrics_of(e, "validation"), metric, *looks[i]) for i, e in enumerate(entries)]
     figures = {"ranking": _forest("Ranking on validation images", names, axis, marked)}
     if "test" in held_out_parts(results):
         tested = [_estimate(i, metrics_of(entry, "test"), metric, "", _PLAIN) for i, entry in enumerate(entries)]
@@ -103,15 +115,45 @@ def leaky_figures(results: Results) -> dict[str, str]:
     }
 
 
+def subgroup_figure(breakdown: Breakdown) -> str:
+    """Return the balanced accuracy in each subgroup. One that holds few of some class has a hollow mark."""
+    estimates = []
+    for row, (value, own) in enumerate(breakdown.scores.items()):
+        look = (f"has under {FEWEST_GROUPS} of some class", _OTHER) if breakdown.too_few(value) else ("", _PLAIN)
+        estimates.append(_estimate(row, own, "balanced_accuracy", *look))
+    return _forest(
+        f"{breakdown.technique} by {breakdown.column}",
+        [f"{value} ({own['images']:,})" for value, own in breakdown.scores.items()],
+        f"{capital(breakdown.part)} balanced accuracy, 95% interval",
+        estimates,
+    )
+
+
 def subgroup_figures(results: Results) -> dict[str, str]:
-    """Return the best entry's balanced accuracy in each subgroup."""
-    return {
-        f"subgroups-{number}-{slug(column)}".rstrip("-"): _forest(
-            f"{results.best} by {column}",
-            [f"{value} ({metrics['images']:,})" for value, metrics in groups.items()],
-            "Balanced accuracy, 95% interval",
-            [_estimate(i, metrics, "balanced_accuracy", "", _PLAIN) for i, metrics in enumerate(groups.values())],
-        )
-        for number, (column, groups) in enumerate(results[results.best].get("subgroups", {}).items(), 1)
-        if groups
-    }
+    """Return the featured entry's figure for each column and part."""
+    breakdowns = featured_breakdowns(results)
+    columns = list(dict.fromkeys(one.column for one in breakdowns))
+
+    def name(one: Breakdown) -> str:
+        start = f"subgroups-{columns.index(one.column) + 1}-{slug(one.column)}".rstrip("-")
+        return start if one.part == "validation" else f"{start}-{one.part}"
+
+    return {name(one): subgroup_figure(one) for one in breakdowns}
+
+
+def learning_figures(results: Results) -> dict[str, str]:
+    """Return the score by the number of training images, where that was measured."""
+    if not (curve := learning_curve(results)) or not (points := curve["points"]):
+        return {}
+    sizes, scores = ([point[key] for point in points] for key in ("images", "score"))
+    ends = [end for point in points for end in point["interval"] or ()]
+    x = Axis.over([0, *sizes], "Training images", whole=True)
+    y = Axis.over([*scores, *ends], capital(TITLES.get(curve["metric"], curve["metric"])))
+    plot = Plot(f"Learning curve of {curve['technique']}", x, y, height=150)
+    for point in points:
+        if point["interval"]:
+            plot.line(point["images"], point["interval"], _SURE, 1)
+    plot.line(sizes, scores, _SURE)
+    plot.marks(sizes, scores, _SURE)
+    plot.key("validation score, with its 95% interval", _SURE)
+    return {"learning-curve": plot.svg()}

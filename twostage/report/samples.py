@@ -1,4 +1,4 @@
-"""Held-out images to look at: some of each class, and the most confident mistakes."""
+"""Held-out images to look at: some of each class, and each class's mistakes."""
 
 import base64
 import io
@@ -10,9 +10,13 @@ from PIL import Image
 
 from twostage.data.images import UnreadableImage, file_hash, read_image
 from twostage.evaluation.copies import first_copies
+from twostage.formats.predictions import Predictions
 from twostage.formats.results import Results
+from twostage.report.mistakes import chosen_mistakes, gravest_first
+from twostage.report.terms import featured
 
 _SHOWN = 16
+_MOST_MISTAKES, _MOST_OF_A_CLASS = 24, 8
 _SIDE = 160
 
 
@@ -39,15 +43,28 @@ def picture_uri(path: str, digest: str) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def galleries(results: Results) -> tuple[list[GalleryItem], list[GalleryItem]]:
-    """Return the best entry's predictions for random validation images, and its most confident mistakes."""
-    rows, images = results.predictions[results.best]["validation"].known, results.images["validation"]
+def _once_each(results: Results) -> Predictions:
+    """Return the featured entry's first prediction for each validation picture."""
+    rows = results.predictions[featured(results)["name"]]["validation"].known
     rows = rows[rows.repeat == rows.repeat.min()]
-    rows = rows[first_copies(rows.pictures)]
+    return rows[first_copies(rows.pictures)]
+
+
+def mistake_counts(results: Results) -> dict[str, tuple[int, int]]:
+    """Return how many validation pictures of each class were got wrong, and of how many, in the gallery's order."""
+    rows, classes = _once_each(results), results.data["classes"]
+    wrong, total = np.bincount(rows.labels, rows.predicted != rows.labels), np.bincount(rows.labels)
+    order = gravest_first(rows, classes, results.data["positive"])
+    return {classes[at]: (int(wrong[at]), int(total[at])) for at in order}
+
+
+def galleries(results: Results) -> tuple[list[GalleryItem], list[GalleryItem]]:
+    """Return the featured entry's predictions for random validation images, and some mistakes of each class."""
+    rows, images = _once_each(results), results.images["validation"]
     predicted, top = rows.predicted, rows.scores.max(axis=1)
 
     def sample(at: int) -> GalleryItem:
-        path, classes = images.paths[rows.rows[at]], images.classes
+        path, classes = images.paths[rows.rows[at]], results.data["classes"]
         picture = picture_uri(path, images.hashes[rows.rows[at]]) if path else ""
         names = classes[rows.labels[at]], classes[predicted[at]]
         return GalleryItem(rows.ids[at], *names, float(top[at]), picture, bool(path) and not picture)
@@ -55,5 +72,5 @@ def galleries(results: Results) -> tuple[list[GalleryItem], list[GalleryItem]]:
     shuffled = np.random.default_rng(0).permutation(len(rows))
     labels = np.unique(rows.labels)[:_SHOWN]
     drawn = [at for label in labels for at in shuffled[rows.labels[shuffled] == label][: _SHOWN // len(labels)]]
-    wrong = np.flatnonzero(predicted != rows.labels)
-    return list(map(sample, drawn)), list(map(sample, wrong[np.argsort(-top[wrong], kind="stable")][:_SHOWN]))
+    wrong = chosen_mistakes(rows, results.data["classes"], results.data["positive"], _MOST_MISTAKES, _MOST_OF_A_CLASS)
+    return list(map(sample, drawn)), list(map(sample, wrong))

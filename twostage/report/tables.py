@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry, Metrics, Part, metrics_of
-from twostage.report.terms import TITLES, capital, headline_metrics, noun, ranked_by, scored, standing
+from twostage.report.terms import TITLES, capital, featured, headline_metrics, marks, noun, ranked_by, scored
 
 
 class Cell(NamedTuple):
@@ -28,23 +28,23 @@ class Table(NamedTuple):
     """Titles above the head, each with the number of columns that it covers."""
 
 
-def _number(value: float | None, form: str = ".3f", interval: Sequence[float] | None = None) -> Cell:
+def number(value: float | None, form: str = ".3f", interval: Sequence[float] | None = None) -> Cell:
     if value is None:
         return Cell("n/a", kind="number")
     return Cell(format(value, form), value, " to ".join(format(end, form) for end in interval or ()), "number")
 
 
-def _metric(metrics: Metrics, name: str) -> Cell:
-    return _number(metrics.get(name), interval=metrics.get("intervals", {}).get(name))
+def metric_cell(metrics: Metrics, name: str) -> Cell:
+    return number(metrics.get(name), interval=metrics.get("intervals", {}).get(name))
 
 
 def _gap(first: float | None, second: float | None) -> Cell:
-    return _number(None if first is None or second is None else first - second, "+.3f")
+    return number(None if first is None or second is None else first - second, "+.3f")
 
 
 def _banded(value: float | None) -> Cell:
     """Return a cell in the first study's three bands, which go by the value as it is printed."""
-    cell = _number(value, ".2f")
+    cell = number(value, ".2f")
     if value is None:
         return cell
     return cell._replace(
@@ -52,8 +52,8 @@ def _banded(value: float | None) -> Cell:
     )
 
 
-def _name(results: Results, entry: Entry) -> Cell:
-    return Cell(entry["name"], detail=standing(results, entry), kind="entry")
+def name_cell(results: Results, entry: Entry) -> Cell:
+    return Cell(entry["name"], detail=marks(results, entry), kind="entry")
 
 
 def _titles(metrics: Sequence[str]) -> list[str]:
@@ -63,7 +63,11 @@ def _titles(metrics: Sequence[str]) -> list[str]:
 def summary(results: Results, part: Part) -> Table:
     metrics = headline_metrics(results)
     rows = [
-        [_name(results, entry), _number(entry["rank"], "d"), *(_metric(metrics_of(entry, part), m) for m in metrics)]
+        [
+            name_cell(results, entry),
+            number(entry["rank"], "d"),
+            *(metric_cell(metrics_of(entry, part), m) for m in metrics),
+        ]
         for entry in results.techniques
     ]
     caption = f"Scores on {part} images, with 95% intervals. Ranks are by validation {TITLES[ranked_by(results)]}."
@@ -79,7 +83,7 @@ def coloured(results: Results, part: Part) -> Table:
         values = [metrics["accuracy"], *(metrics[f"macro_{name}"] for name in names)]
         values += [metrics["per_class"][label][name] for label in classes for name in names]
         values += [metrics[f"micro_{name}"] for name in names]
-        rows.append([_name(results, entry), *map(_banded, values)])
+        rows.append([name_cell(results, entry), *map(_banded, values)])
     spans = [("", 2), *((title, 3) for title in ("Macro", *classes, "Micro"))]
     head = [capital(noun(results)), "Accuracy", *["Prec.", "Recall", "F1"] * (len(classes) + 2)]
     return Table(f"Precision, recall and F1 on {part} images.", head, rows, spans)
@@ -91,7 +95,11 @@ def families(results: Results) -> Table | None:
         best.setdefault(entry["family"], entry)
     metrics = headline_metrics(results)
     rows = [
-        [Cell(family), _name(results, entry), *(_metric(metrics_of(entry, "validation"), name) for name in metrics)]
+        [
+            Cell(family),
+            name_cell(results, entry),
+            *(metric_cell(metrics_of(entry, "validation"), name) for name in metrics),
+        ]
         for family, entry in best.items()
     ]
     head = ["Family", "Its best", *_titles(metrics)]
@@ -102,8 +110,8 @@ def traits(results: Results) -> Table:
     keys = [key for key in ("strength", "weakness", "note") if any(entry.get(key) for entry in results.techniques)]
     rows = [
         [
-            _name(results, entry),
-            _number(entry["seconds"] if entry["validation"] else None, ",.1f"),
+            name_cell(results, entry),
+            number(entry["seconds"] if entry["validation"] else None, ",.1f"),
             *(Cell(str(entry.get(key) or ""), kind="prose") for key in keys),
         ]
         for entry in results.techniques
@@ -116,10 +124,10 @@ def counts(results: Results) -> Table:
     classes = results.data["classes"]
 
     def row(name: Cell, found: dict[str, int]) -> list[Cell]:
-        return [name, *(_number(count, ",") for count in (*(found[c] for c in classes), sum(found.values())))]
+        return [name, *(number(count, ",") for count in (*(found[c] for c in classes), sum(found.values())))]
 
     rows = [row(Cell("before balancing"), results[results.best]["counts_before"])]
-    rows += [row(_name(results, entry), entry["counts_after"] or {}) for entry in scored(results)]
+    rows += [row(name_cell(results, entry), entry["counts_after"] or {}) for entry in scored(results)]
     caption = "Training rows of each class" + ", as means over the folds" * (results.data["protocol"]["folds"] > 1)
     return Table(f"{caption}.", [capital(noun(results)), *classes, "All"], rows)
 
@@ -131,20 +139,20 @@ def per_class(results: Results, entry: Entry) -> Table:
         seen = metrics_of(entry, "training").get("per_class", {}).get(name, {}).get("recall")
         held = metrics_of(entry, "validation")["per_class"][name]
         cells = {"Class": Cell(name)}
-        cells["Rows before"] = _number(entry["counts_before"][name], ",")
-        cells["Rows after"] = _number((entry["counts_after"] or {})[name], ",")
+        cells["Rows before"] = number(entry["counts_before"][name], ",")
+        cells["Rows after"] = number((entry["counts_after"] or {})[name], ",")
         if entry.get("added_views") is not None:
             cells["Added views"] = Cell(", ".join(entry["added_views"].get(name, ())) or "none", kind="words")
         if entry.get("weights") is not None:
-            cells["Loss weight"] = _number(entry["weights"].get(name), ".3g")
+            cells["Loss weight"] = number(entry["weights"].get(name), ".3g")
         cells |= {
-            "Training recall": _number(seen),
-            "Validation recall": _metric(held, "sensitivity"),
+            "Training recall": number(seen),
+            "Validation recall": metric_cell(held, "sensitivity"),
             "Gap": _gap(seen, held["recall"]),
-            **{capital(key): _metric(held, key) for key in ("specificity", "precision", "f1")},
+            **{capital(key): metric_cell(held, key) for key in ("specificity", "precision", "f1")},
         }
         if entry.get("test"):
-            cells["Test recall"] = _metric(metrics_of(entry, "test")["per_class"][name], "sensitivity")
+            cells["Test recall"] = metric_cell(metrics_of(entry, "test")["per_class"][name], "sensitivity")
         rows.append(list(cells.values()))
     caption = (
         f"Each class under {entry['name']}, with 95% intervals. The gap is training minus validation recall; "
@@ -158,37 +166,10 @@ def leaky(results: Results) -> Table | None:
     rows = []
     for entry in (entry for entry in scored(results) if entry.get("leaky")):
         pairs = [(metrics_of(entry, "validation")[name], metrics_of(entry, "leaky")[name]) for name in metrics]
-        rows.append([_name(results, entry), *(c for a, b in pairs for c in (_number(a), _number(b), _gap(b, a)))])
+        rows.append([name_cell(results, entry), *(c for a, b in pairs for c in (number(a), number(b), _gap(b, a)))])
     head = [capital(noun(results)), *["Honest", "Leaky", "Gap"] * len(metrics)]
     spans = [("", 1), *((title, 3) for title in _titles(metrics))]
     return Table("The gap is the leaky score minus the honest one.", head, rows, spans) if rows else None
-
-
-def subgroups(results: Results) -> list[tuple[Table, Table]]:
-    """Return, for each column, the best entry in detail and every entry's balanced accuracy."""
-    classes, metrics, found = results.data["classes"], ("balanced_accuracy", "accuracy", "auc"), []
-    for column, groups in results[results.best].get("subgroups", {}).items():
-        best = [
-            [
-                Cell(value),
-                _number(group["images"], ","),
-                *(_metric(group, name) for name in metrics),
-                *(_number(group["sensitivity"][name], ".2f") for name in classes),
-            ]
-            for value, group in groups.items()
-        ]
-        every = [
-            [_name(results, entry), *(_metric(entry["subgroups"][column].get(v, {}), metrics[0]) for v in groups)]
-            for entry in scored(results)
-        ]
-        head, spans = [column, "Images", *_titles(metrics), *classes], [("", 5), ("Recall", len(classes))]
-        found.append(
-            (
-                Table(f"{results.best} by {column}, with 95% intervals.", head, best, spans),
-                Table(f"Balanced accuracy by {column}.", [capital(noun(results)), *groups], every),
-            )
-        )
-    return found
 
 
 def shortcuts(results: Results) -> list[Table]:
@@ -196,7 +177,11 @@ def shortcuts(results: Results) -> list[Table]:
     classes, metrics = results.data["classes"], ("auc", "balanced_accuracy")
 
     def row(name: str, own: Metrics, counts: dict[str, int]) -> list[Cell]:
-        return [Cell(name), *(_metric(own, metric) for metric in metrics), *(_number(counts[c], ",") for c in classes)]
+        return [
+            Cell(name),
+            *(metric_cell(own, metric) for metric in metrics),
+            *(number(counts[c], ",") for c in classes),
+        ]
 
     found = []
     for shortcut in results.data.get("shortcuts", []):
@@ -214,12 +199,12 @@ def shortcuts(results: Results) -> list[Table]:
 
 
 def unknown_classes(results: Results) -> Table | None:
-    classes = results.data["classes"]
-    calls = metrics_of(results[results.best], "test").get("unknown_classes", {})
+    classes, entry = results.data["classes"], featured(results)
+    calls = metrics_of(entry, "test").get("unknown_classes", {})
     rows = [
-        [Cell(name), _number(sum(called.values()), ",.0f"), *(_number(called[c], ",.0f") for c in classes)]
+        [Cell(name), number(sum(called.values()), ",.0f"), *(number(called[c], ",.0f") for c in classes)]
         for name, called in calls.items()
     ]
-    caption = f"Test classes that training lacked, which no score includes, and what {results.best} called them."
+    caption = f"Test classes that training lacked, which no score includes, and what {entry['name']} called them."
     spans = [("", 2), ("Called", len(classes))]
     return Table(caption, ["Class", "Images", *classes], rows, spans) if rows else None

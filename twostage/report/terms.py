@@ -1,7 +1,11 @@
 """The report's terms, and the facts about `Results` that several of its parts need."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from twostage.formats.results import Results
 from twostage.formats.schema import METRIC_TITLES, Entry, Part
+from twostage.formats.subgroups import featured_name
 
 TITLES = METRIC_TITLES | {"one_vs_rest_accuracy": "one-against-the-rest mean accuracy"}
 _SWEEP_METRICS = ("balanced_accuracy", "auc", "macro_f1", "mcc", "accuracy")
@@ -32,6 +36,37 @@ def ranked_by(results: Results) -> str:
     return str(results.data["protocol"]["rank_by"])
 
 
+def _record(results: Results) -> Mapping[str, Any]:
+    """Return results.json, to read keys that older results and fine-tuning lack."""
+    return results.data
+
+
+def protocol_of(results: Results) -> Mapping[str, Any]:
+    return results.data["protocol"]
+
+
+def unit(results: Results) -> str:
+    """Return what the scores count: `image` or `lesion`."""
+    return str(protocol_of(results).get("unit", "image"))
+
+
+def advice(results: Results) -> list[str]:
+    return list(_record(results).get("advice") or ())
+
+
+def learning_curve(results: Results) -> Mapping[str, Any] | None:
+    return _record(results).get("learning_curve")
+
+
+def recommended(results: Results) -> str | None:
+    return _record(results).get("recommended")
+
+
+def featured(results: Results) -> Entry:
+    """Return the entry that is shown in detail: the recommended one, or else the best."""
+    return results[featured_name(results.data)]
+
+
 def scored(results: Results) -> list[Entry]:
     """Return the entries that have metrics, best first."""
     return [entry for entry in results.techniques if entry["validation"]]
@@ -57,3 +92,8 @@ def standing(results: Results, entry: Entry) -> str:
     if not entry["validation"]:
         return str(entry["status"])
     return "best" if entry["name"] == results.best else "tied" if entry["name"] in results.tied else ""
+
+
+def marks(results: Results, entry: Entry) -> str:
+    """Return what follows an entry's name: whether it is recommended, and its standing."""
+    return ", ".join(filter(None, ["recommended" * (entry["name"] == recommended(results)), standing(results, entry)]))

@@ -17,12 +17,34 @@ function sortBy(header) {
 }
 
 function unfold(hash) {
-  const target = document.getElementById(hash.slice(1));
-  if (target instanceof HTMLDetailsElement) target.open = true;
+  let details = document.getElementById(hash.slice(1));
+  while ((details = details?.closest("details:not([open])"))) details.open = true;
+}
+
+// A browser takes what lies under a table's pinned column to be in view.
+function reveal(target) {
+  const region = target.closest(".scroll");
+  const cell = target.closest("th, td");
+  if (region && cell?.cellIndex) {
+    region.style.scrollPaddingLeft = `${cell.parentElement.cells[0].offsetWidth + 4}px`;
+    target.scrollIntoView({ block: "nearest", inline: "nearest" });
+  }
 }
 
 document.addEventListener("click", ({ target }) => {
   if (target.matches("th button")) sortBy(target.parentElement);
   if (target.matches("a")) unfold(target.hash);
 });
-if (location.hash) unfold(location.hash);
+document.addEventListener("focusin", ({ target }) => target.matches(":focus-visible") && reveal(target));
+window.addEventListener("hashchange", () => unfold(location.hash));
+unfold(location.hash);
+
+// The style sheet unfolds these for print too, but only in browsers that know ::details-content.
+let unfoldedToPrint = [];
+window.addEventListener("beforeprint", () => {
+  unfoldedToPrint = [...document.querySelectorAll("details.printed:not([open])")];
+  for (const details of unfoldedToPrint) details.open = true;
+});
+window.addEventListener("afterprint", () => {
+  for (const details of unfoldedToPrint) details.open = false;
+});
