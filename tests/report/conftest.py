@@ -104,8 +104,8 @@ def finetuned(eight):
     """The eight-class results, in the form that `finetune` writes."""
     names = {"none": "original", "ros": "augmented", "rus": "balanced", "class-weight": "focal"}
     data = copy.deepcopy(eight.data)
-    for key in ("map", "cache", "cache_digest"):
-        del data[key]
+    for key in ("map", "cache", "cache_digest", "recommended", "advice", "learning_curve"):
+        data.pop(key, None)
     data |= {"stage": "finetune", "source": "images", "best": names[eight.best], "tied": [], "beats": {"original": []}}
     data["protocol"] |= {
         "recipe": {"name": "tuned", "lr": 1e-4},

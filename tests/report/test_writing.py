@@ -132,12 +132,11 @@ def test_a_pdf_figure_is_drawn_in_vectors_and_holds_its_font_even_where_there_ar
     assert pdf.startswith(b"%PDF") and b"/FontFile" in pdf and b"/Subtype /Image" not in pdf
 
 
-def test_the_recommended_technique_is_marked_and_featured(advised, two, tmp_path):
+def test_the_recommended_technique_is_marked_and_featured(advised, tmp_path):
     write_report(advised, tmp_path)
     header, rest = text(tmp_path).split("<main>")
     assert "Use <code>none</code>." in header and "&lt;b&gt;few" in header and "Best:" not in header
     assert "Best:" in rest and "images that none got wrong" in rest and "More would help." in rest
-    assert "Best:" in text(two.folder).split("<main>")[0]
     assert [row["technique"] for row in csv_rows(tmp_path) if row["recommended"]] == ["none"]
     for words in ("| none (recommended", "Each class under none", "none by sex"):
         assert words in text(tmp_path, "table.md")
@@ -145,6 +144,13 @@ def test_the_recommended_technique_is_marked_and_featured(advised, two, tmp_path
     cells = [int(label.split()[0]) for label in drawn["best-confusion-validation"] if "%" in label]
     assert cells == [*matrix[0], *matrix[1]]
     assert "recommended" in drawn["ranking"] and "Learning curve of none" in drawn["learning-curve"]
+
+
+def test_results_without_advice_open_with_the_verdict_and_feature_the_best(two, tmp_path):
+    data = {key: value for key, value in two.data.items() if key not in ("advice", "recommended")}
+    write_report(replace(two, data=data), tmp_path)
+    header, rest = text(tmp_path).split("<main>")
+    assert f"Best: {two.best}" in header and f"images that {two.best} got wrong" in rest
 
 
 def test_the_header_and_the_methods_say_what_the_scores_leave_out(advised, two, tmp_path):

@@ -93,7 +93,8 @@ def splitting(results: Results) -> Iterator[str]:
     if "weighting" in protocol:
         yield "No group lay on both sides of a split, and balancing touched only training rows."
         yield protocol["weighting"]
-        yield "A held-out image was weighted by one over the number of its picture's copies."
+        if unit(results) == "image":
+            yield "A held-out image was weighted by one over the number of its picture's copies."
     else:
         yield (
             "No group lay on both sides of a split, balancing touched only training rows, "
