@@ -8,7 +8,6 @@ import numpy as np
 from twostage._runtime.arrays import Mask
 from twostage.auditing.cue_strength import Measured, strong_cues
 from twostage.auditing.cues import Cue
-from twostage.evaluation.copies import first_copies
 from twostage.evaluation.intervals import resample, score
 from twostage.evaluation.splits import SplitPlan
 from twostage.evaluation.subgroups import subgroup_scores
@@ -32,11 +31,8 @@ def _sources(cue: Cue, rows: Predictions) -> dict[str, Mask]:
 def _within(rows: Predictions, sources: dict[str, Mask], classes: tuple[str, ...], *setting: Any) -> dict[str, Metrics]:
     """Return each source's class counts and scores. One that holds a single class has no score but its recall."""
     found = subgroup_scores(rows, sources, classes, *setting)
-    for name, metrics in found.items():
-        members = rows[sources[name][rows.rows]]
-        counts = np.bincount(members.labels[first_copies(members.pictures)], minlength=len(classes))
-        metrics["counts"] = dict(zip(classes, counts.tolist(), strict=True))
-        if np.count_nonzero(counts) < 2:
+    for metrics in found.values():
+        if np.count_nonzero(list(metrics["counts"].values())) < 2:
             metrics |= dict.fromkeys(_SCORES) | {"intervals": dict.fromkeys(_SCORES)}
     return found
 

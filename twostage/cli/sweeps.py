@@ -48,7 +48,7 @@ def techniques() -> None:
 @click.option("--repeats", type=int, help="Repeat the split with new seeds.")
 @click.option("--rank-by", metavar="METRIC", help=f"{', '.join(METRIC_TITLES)}.")
 @options.classes
-@click.option("--by", metavar="COLUMN", multiple=True, help="Also score each value of a metadata column. Repeatable.")
+@click.option("--by", metavar="COLUMN", multiple=True, help="Compare the values of a column, as sex or age:40,60.")
 @click.option("--unit", metavar="image|lesion", help="What counts once in a score.")
 @click.option("--learning-curve/--no-learning-curve", help="Also train the recommended technique on fewer images.")
 @options.head

@@ -12,7 +12,7 @@ from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.copies import has_copies, picture_counts, weighted_counts
 from twostage.evaluation.intervals import LEVEL, RESAMPLES, Estimates, resample, score
 from twostage.evaluation.splits import SplitPlan, SplitProtocol
-from twostage.evaluation.subgroups import subgroup_scores, subgroups_of
+from twostage.evaluation.subgroups import subgroup_gaps, subgroup_scores, subgroups_by_part
 from twostage.evaluation.verdicts import judge, verdict_sentences
 from twostage.formats.predictions import AllPredictions, Predictions
 from twostage.formats.results import Results, Scored, versions
@@ -109,7 +109,8 @@ def compare(
     if not scored:
         why = "; ".join(f"{entry.record['name']}: {entry.record['note']}" for entry in entries)
         raise TwostageError(f"nothing could be trained. {why}.")
-    subgroups = {column: subgroups_of(cohort.dataset, column) for column in by}
+    subgroups = subgroups_by_part(by, cohort.dataset, test.dataset if test else None)
+    resamples: dict[Part, Any] = {}
     validated: dict[str, Estimates] = {}
 
     def score_part(entry: Evaluated, part: Part, weights: Any) -> None:
@@ -121,12 +122,19 @@ def compare(
         entry.record[part] = metrics
         if part == "validation":
             validated[entry.record["name"]] = estimates
-            entry.record["subgroups"] = {
-                column: subgroup_scores(rows, masks, classes, positive, weights) for column, masks in subgroups.items()
-            }
+        by_column = {
+            column: subgroup_scores(rows, masks, classes, positive, weights)
+            for column, masks in subgroups.get(part, {}).items()
+        }
+        if part == "validation":
+            entry.record["subgroups"] = by_column
+        elif by_column:
+            entry.record["test_subgroups"] = by_column
 
     for part in (part for part in PARTS if part in scored[0].parts):
         weights = resample(scored[0].parts[part].known, protocol["seed"])
+        if subgroups.get(part):
+            resamples[part] = weights
         list(Pool(threads).run(score_part, [(entry, part, weights) for entry in scored]))
     for entry in scored:
         if leaky := entry.parts.pop("leaky", None):
@@ -138,6 +146,12 @@ def compare(
         entry.record |= {"rank": verdict.ranking.index(name) + 1, "differences": verdict.differences[name]}
         if name in verdict.intervals:
             metrics_of(entry.record, "validation")["intervals"][metric] = verdict.intervals[name]
+    featured = scored[names.index(verdict.recommended or verdict.ranking[0])]
+    for part, weights in resamples.items():
+        featured.record.setdefault("subgroup_gaps", {})[part] = {
+            column: subgroup_gaps(featured.parts[part], masks, classes, positive, weights)
+            for column, masks in subgroups[part].items()
+        }
     records: list[Entry] = [{"rank": None, "training": None, "validation": None, **entry.record} for entry in entries]
     left_out = [item._asdict() for item in cohort.dataset.left_out]
     left_out += (

@@ -53,6 +53,11 @@ def range_of(metric: str) -> Interval:
     return _RANGES.get(metric, (0.0, 1.0))
 
 
+def widening_of(rows: Predictions) -> float:
+    """Return by how much the intervals of these rows are widened: only cross-validated ones are."""
+    return SHARED_TRAINING if len(rows) and np.ptp(rows.fold) else 1.0
+
+
 def wilson(share: float, count: float, z: float) -> Interval:
     """Return Wilson's score interval for a share of so many independent cases."""
     reach = z * np.sqrt(share * (1 - share) * count + z**2 / 4)
@@ -78,7 +83,7 @@ class Estimates:
     def __init__(self, rows: Predictions, weights: Array, positive: int | None) -> None:
         self.overall, self._per_class, self._confusion = measure(rows, weights, positive)
         count, self._positive = rows.scores.shape[1], positive
-        self.widening = SHARED_TRAINING if len(rows) and np.ptp(rows.fold) else 1.0
+        self.widening = widening_of(rows)
         cells, cell_of = np.unique(rows.groups * count + rows.labels, return_inverse=True)
         sizes, labels = np.bincount(cell_of, rows.weights), cells % count
         # Kish's effective number, which is lower where a few large groups hold most of a class.

@@ -12,7 +12,7 @@ from twostage._runtime.messages import log
 from twostage.data.records import Dataset
 from twostage.errors import ArgumentError
 from twostage.evaluation.copies import first_copies
-from twostage.evaluation.intervals import LEVEL, evaluate
+from twostage.evaluation.intervals import LEVEL, evaluate, widening_of
 from twostage.evaluation.splits import column_of
 from twostage.formats.predictions import Predictions
 from twostage.formats.schema import Part
@@ -165,7 +165,9 @@ def _recalls(rows: Predictions, classes: tuple[str, ...], positive: int | None, 
     }
 
 
-def _gap(recalls: dict[str, dict[str, _Recall]], pair: tuple[str, str], classes: list[str], tail: float) -> Gap:
+def _gap(
+    recalls: dict[str, dict[str, _Recall]], pair: tuple[str, str], classes: list[str], tail: float, widening: float
+) -> Gap:
     from scipy.special import stdtrit
 
     sides = [[recalls[value][name] for name in classes] for value in pair]
@@ -175,7 +177,7 @@ def _gap(recalls: dict[str, dict[str, _Recall]], pair: tuple[str, str], classes:
     sizes = np.array([recall.groups for recall in both], float)
     # Satterthwaite's degrees of freedom, which the smallest counts set.
     freedom = (1 / sizes).sum() ** 2 / (1 / (sizes**2 * (sizes - 1))).sum()
-    margin = float(-stdtrit(freedom, tail) * np.sqrt(variance * (1 + 1 / freedom)))
+    margin = widening * float(-stdtrit(freedom, tail) * np.sqrt(variance * (1 + 1 / freedom)))
     difference = float(abs(first[0] - second[0]))
     higher, lower = pair if first[0] >= second[0] else pair[::-1]
     interval = [max(difference - margin, -1.0), min(difference + margin, 1.0)]
@@ -202,5 +204,5 @@ def subgroup_gaps(
         compared += [(pair, [name]) for name in shared]
         if len(shared) > 1:
             compared.append((pair, shared))
-    gaps = [_gap(recalls, pair, names, (1 - LEVEL) / 2 / len(compared)) for pair, names in compared]
+    gaps = [_gap(recalls, pair, names, (1 - LEVEL) / 2 / len(compared), widening_of(rows)) for pair, names in compared]
     return sorted(gaps, key=lambda gap: -gap["difference"] / (gap["difference"] - gap["interval"][0]))

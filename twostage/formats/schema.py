@@ -92,6 +92,9 @@ class Entry(TypedDict, total=False):
     leaky: Metrics | None
     differences: dict[str, Difference]
     subgroups: dict[str, dict[str, Metrics]]
+    test_subgroups: dict[str, dict[str, Metrics]]
+    subgroup_gaps: dict[Part, dict[str, list[Any]]]
+    """Of the recommended entry, or else the best: by part and column, each `formats.subgroups.Gap`."""
     map: dict[str, Any] | None
     weights: dict[str, float]
     added_views: dict[str, list[str]]

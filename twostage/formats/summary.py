@@ -6,6 +6,7 @@ from typing import Any
 
 from twostage._runtime.messages import listed
 from twostage.formats.schema import METRIC_TITLES, Part, ResultsRecord, Shortcut, metrics_of
+from twostage.formats.subgroups import breakdowns, featured_name, gap_sentences, subgroup_rows
 
 
 def aligned_lines(cells: list[list[str]]) -> list[str]:
@@ -61,10 +62,15 @@ def as_text(data: ResultsRecord) -> str:
     key = "* best   = tied with the best"
     if any(entry.get("leaky") for entry in entries):
         key += "   leaky: balanced before an ungrouped split; inflated, and never ranked"
+    subgroups = [
+        [f"Recall of {one.title}:", *aligned_lines(subgroup_rows(one)), *gap_sentences(one)]
+        for one in breakdowns(data, featured_name(data))
+    ]
     blocks = [
         [*lines, key],
         notes,
         [method, *weighting, *protocol["cautions"]],
+        *subgroups,
         data["verdict"],
         data.get("advice", []),
     ]

@@ -13,11 +13,15 @@ from twostage._runtime.outputs import require_replaceable
 from twostage.errors import TwostageError
 from twostage.formats.results import FILES, RESULTS, Results, read_results, write_results
 from twostage.report import manuscript
+from twostage.report.checklist import checklist
 from twostage.report.escaping import markdown
 from twostage.report.methods import methods_paragraph
 from twostage.report.page import Page
+from twostage.report.pdf import as_pdf
 
-_TEXTS = ("report.html", "table.csv", "table.md", "table.tex", "methods.md")
+_FIRST_TEXTS = ("report.html", "table.csv", "table.md", "table.tex", "methods.md")
+"""Those that releases before 0.2 wrote."""
+_TEXTS = (*_FIRST_TEXTS, "checklist.md")
 _WRITTEN = ".written.json"
 """The hash of each text and figure as it was written, by which a user's edits are noticed."""
 
@@ -42,15 +46,18 @@ def _signature(name: str) -> str:
 def _contents(results: Results) -> dict[str, bytes]:
     """Return the texts and figures, by their paths within the folder."""
     page, tables = Page(results), manuscript.chosen_tables(results)
+    figures = page.main_figures()
     texts = {
         "report.html": page.html(),
         "table.csv": manuscript.as_csv(results),
         "table.md": "\n".join(map(manuscript.as_markdown, tables)),
         "table.tex": "\n".join([manuscript.LATEX_NEEDS, *map(manuscript.as_latex, tables)]),
         "methods.md": markdown(methods_paragraph(results)) + "\n",
-        **{f"figures/{name}.svg": f"{_signature(f'{name}.svg')}{svg}\n" for name, svg in page.main_figures().items()},
+        "checklist.md": checklist(results),
+        **{f"figures/{name}.svg": f"{_signature(f'{name}.svg')}{svg}\n" for name, svg in figures.items()},
     }
-    return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    pdfs = {f"figures/{name}.pdf": as_pdf(svg) for name, svg in figures.items()}
+    return {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | pdfs
 
 
 def content_hash(content: bytes) -> str:
@@ -68,12 +75,12 @@ def _untouched(folder: Path) -> set[str]:
     """Return the texts and figures in a folder that twostage wrote, and that nobody has edited."""
     written = recorded_hashes(folder / _WRITTEN)
     found = set()
-    for path in (*(folder / name for name in _TEXTS), *folder.glob("figures/*.svg")):
+    for path in (*(folder / name for name in _TEXTS), *folder.glob("figures/*.svg"), *folder.glob("figures/*.pdf")):
         name = path.relative_to(folder).as_posix()
         with suppress(OSError):
             content = path.read_bytes()
             # Releases before 0.2 kept no hashes.
-            looks_ours = name in _TEXTS or content.startswith(_signature(path.name).encode())
+            looks_ours = name in _FIRST_TEXTS or content.startswith(_signature(path.name).encode())
             if looks_ours if written is None else written.get(name) == content_hash(content):
                 found.add(name)
     return found
