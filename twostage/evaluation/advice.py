@@ -17,7 +17,7 @@ def advice(data: ResultsRecord, unbalanced: str | None) -> list[str]:
         else f"It is the simplest that does about as well as the best, `{data['best']}`."
     )
     score = f"Its validation {METRIC_TITLES[metric]} is {with_interval(metrics_of(entry, 'validation'), metric)}."
-    sentences = [f"Use `{name}`. {why} {score}"]
+    sentences = [f"Use `{name}`.", f"{why} {score}"]
     plain = metrics_of(entries[unbalanced], "validation") if unbalanced in entries and unbalanced != name else {}
     sentences += _trade(data, metrics_of(entry, "validation"), plain)
     if unbalanced and plain:
