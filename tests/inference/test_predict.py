@@ -3,10 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import average_precision_score, balanced_accuracy_score, roc_auc_score
 
 import twostage
 from twostage import TwostageError
+from twostage.evaluation.reliability import BINS
 
 
 def rows_of(path):
@@ -51,3 +52,19 @@ def test_users_text_stays_text_and_other_files_are_not_overwritten(blobs, cache_
 def test_a_cache_of_another_embedder_is_refused_by_name(blobs, cache_of, embedded):
     with pytest.raises(TwostageError, match=r"from mobilenetv2 .* uses imported features"):
         twostage.predict(twostage.train(cache_of(*blobs((30, 20))), epochs=1), embedded)
+
+
+@pytest.mark.parametrize(("technique", "counts"), [("logit-adjust", (300, 40)), ("bagging:members=3", (300, 60, 30))])
+def test_ranking_and_calibration_describe_the_written_table(technique, counts, blobs, cache_of):
+    features, labels = blobs(counts, seed=5)
+    model = twostage.train(cache_of(*blobs(counts)), technique=technique, sensitivity={"b": 0.9}, epochs=3)
+    metrics = twostage.predict(model, cache_of(features, labels, "new"), output="out.csv").metrics
+    table = np.array(rows_of("out.csv")[1:])[:, 2:].astype(float)
+    scored = [1] if len(counts) == 2 else range(len(counts))
+    for name, reference in (("auc", roc_auc_score), ("average_precision", average_precision_score)):
+        assert metrics[name] == pytest.approx(np.mean([reference(labels == c, table[:, c]) for c in scored]), abs=1e-4)
+    confidence, right = table.max(axis=1), table.argmax(axis=1) == labels
+    gaps = np.bincount(np.minimum(confidence * BINS, BINS - 1).astype(int), confidence - right)
+    assert metrics["ece"] == pytest.approx(np.abs(gaps).sum() / len(labels), abs=1e-4)
+    card = twostage.info(model)["metrics"]
+    assert card["ece"] == card["calibrated_ece"] < 0.08

@@ -139,6 +139,7 @@ def predict(
     labels: StrPath | None = None,
     output: StrPath | None = None,
     format: str = "table",
+    merge: Mapping[str, Any] | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
     engine: str = "auto",
@@ -157,6 +158,9 @@ def predict(
         A CSV file to write.
     format : {"table", "isic"}
         The layout of that file: calibrated probabilities, or the ISIC challenge's decision scores.
+    merge : dict, optional
+        From a name to the classes that become it. They may be labels of the data, or classes of the model, whose
+        probabilities are then summed.
     id_column, label_column, engine
         As for `embed`.
     overwrite : bool
@@ -173,6 +177,7 @@ def predict(
     (1, 3)
     """
     from twostage.inference import predict as inference
+    from twostage.inference.inputs import read_inputs
 
     if format not in inference.FORMATS:
         raise ArgumentError(f'--format cannot be "{format}". Choose {" or ".join(inference.FORMATS)}.')
@@ -180,9 +185,8 @@ def predict(
     if output:
         protect_inputs(Path(output), [model, labels, *sources])
         require_replaceable(Path(output), inference.require_predictions, overwrite=overwrite)
-    predicted = inference.predict(
-        loaded, sources, engine, labels=labels, id_column=id_column, label_column=label_column
-    )
+    images = read_inputs(loaded, sources, engine, labels=labels, id_column=id_column, label_column=label_column)
+    predicted = inference.predict(loaded, images, merge or {}, labels_given=bool(labels))
     if output:
         predicted.write(Path(output), format)
     return predicted

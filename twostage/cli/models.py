@@ -43,6 +43,13 @@ def train(**given: Any) -> None:
 @options.labels
 @options.output("CSV", "stdout")
 @click.option("--format", type=click.Choice(["table", "isic"], case_sensitive=False), help="The layout.")
+@click.option(
+    "--merge",
+    metavar="NAME=A,B",
+    multiple=True,
+    callback=options.pairs(str),
+    help="Merge labels of the data, or classes of the model. Repeatable.",
+)
 @options.engine
 @options.overwrite
 def predict(**given: Any) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,13 @@ import numpy as np
 
 from twostage._runtime.arrays import Floats, Strings, strings
 from twostage._runtime.csv_text import csv_cell
-from twostage._runtime.files import StrPath, write_text
+from twostage._runtime.files import write_text
 from twostage._runtime.messages import log
-from twostage.data.records import Dataset, EarlierSearch, Fingerprints
-from twostage.errors import TwostageError, blaming
-from twostage.formats import hdf5
-from twostage.formats.cache import read_cache
-from twostage.formats.model import Model, read_training_images
+from twostage.errors import TwostageError
+from twostage.evaluation.classes import Merges
+from twostage.formats.model import Model
+from twostage.inference.inputs import Inputs
+from twostage.inference.merging import ClassMerge
 
 FORMATS = ("table", "isic")
 _ISIC_2019 = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK")
@@ -95,84 +94,37 @@ def require_predictions(path: Path) -> None:
         raise TwostageError(f"{path} holds something other than predictions.")
 
 
-def _scored(
-    model: Model, predicted: Predicted, dataset: Dataset, fingerprints: Fingerprints, earlier: EarlierSearch | None
-) -> Predicted:
-    from twostage.evaluation.classes import aligned, merged
-    from twostage.evaluation.cohorts import Cohort
-    from twostage.evaluation.intervals import score
-
-    positive = model.classes.index(model.card["positive"]) if model.card.get("positive") else None
-    linked = lru_cache(partial(Cohort.of, dataset, fingerprints, earlier))
-    dataset = aligned(merged(dataset, model.card.get("merge", {})), lambda: linked().pictures, model.classes, positive)
-    if unknown := {
-        name: n for name, n in zip(dataset.classes, dataset.counts, strict=True) if name not in model.classes
-    }:
-        listed = ", ".join(f"{name} ({count:,})" for name, count in unknown.items())
-        log.warning(f"The model lacks these classes, so their images are not scored: {listed}.")
-    labelled = np.flatnonzero(dataset.labels >= 0)
-    cohort = replace(linked(), dataset=dataset)
-    rows = cohort.predictions(labelled, predicted.decision[labelled], predicted.probabilities[labelled]).known
-    seen = np.zeros(len(dataset), bool)
-    for trained in filter(None, (read_training_images(Path(model)), model.embedder.seen)):
-        seen |= cohort.shared_with(trained) != ""
-    fresh = rows[~seen[rows.rows]]
-    return replace(
-        predicted,
-        metrics=score(fresh, model.classes, positive) if len(fresh) else None,
-        seen=len(rows) - len(fresh),
-        metrics_with_seen=score(rows, model.classes, positive) if len(fresh) < len(rows) else None,
+def apply_model(model: Model, inputs: Inputs, merge: ClassMerge) -> Predicted:
+    """Return the model's output for each row, in the merged classes and not yet scored."""
+    outputs = model.outputs(inputs.view_features)
+    return Predicted(
+        inputs.dataset.ids, merge.classes, merge.probabilities(outputs.probabilities), merge.decision(outputs.decision)
     )
 
 
-def _apply(
-    model: Model,
-    dataset: Dataset,
-    fingerprints: Fingerprints,
-    view_features: Floats,
-    earlier: EarlierSearch | None,
-    *,
-    labels_given: bool,
-) -> Predicted:
+def _scored(model: Model, predicted: Predicted, inputs: Inputs, merge: ClassMerge) -> Predicted:
+    from twostage.evaluation.intervals import score
+    from twostage.inference.scoring import scorable
+
+    rows = scorable(model, inputs, merge, predicted.decision, predicted.probabilities)
+    seen = len(rows.with_seen) - len(rows.new)
+    return replace(
+        predicted,
+        metrics=score(rows.new, merge.classes, merge.positive) if len(rows.new) else None,
+        seen=seen,
+        metrics_with_seen=score(rows.with_seen, merge.classes, merge.positive) if seen else None,
+    )
+
+
+def predict(model: Model, inputs: Inputs, merges: Merges, *, labels_given: bool) -> Predicted:
     """Return the model's output for each row, scored if the rows have labels of its classes."""
-    outputs = model.outputs(view_features)
-    predicted = Predicted(dataset.ids, model.classes, outputs.probabilities, outputs.decision)
+    merge = ClassMerge(model, inputs.dataset, merges)
+    predicted = apply_model(model, inputs, merge)
     try:
-        return _scored(model, predicted, dataset, fingerprints, earlier) if dataset.classes else predicted
+        return _scored(model, predicted, inputs, merge) if inputs.dataset.classes else predicted
     except TwostageError as error:
         # Folder names and a cache's old labels need not be the model's classes, and prediction does not need them.
         if labels_given:
             raise
         log.warning(f"Not scored: {error}")
         return predicted
-
-
-def predict(
-    model: Model,
-    sources: list[Path],
-    engine: str,
-    *,
-    labels: StrPath | None,
-    id_column: str | None,
-    label_column: str | None,
-) -> Predicted:
-    """Return a saved model's output for one cache, or for image files and folders."""
-    from twostage.backbones.presets import backbone_of
-    from twostage.data.dataset import load_dataset, relabel
-    from twostage.embedding.images import embed_dataset
-
-    if len(sources) == 1 and hdf5.looks_like(sources[0]):
-        with blaming("inputs"):
-            cache = read_cache(sources[0])
-            model.embedder.require_same(cache.embedder, model.path, cache.path)
-        dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column, ask=False)
-        fingerprints = Fingerprints.of(
-            dataset, cache.fingerprints.hashes, cache.fingerprints.thumbnails, cache.fingerprints.signatures
-        )
-        return _apply(model, dataset, fingerprints, cache.view_features, cache.searched, labels_given=bool(labels))
-    backbone_of(model.embedder, model.path)
-    dataset = load_dataset(
-        sources, labels=labels, parameter="inputs", id_column=id_column, label_column=label_column, ask=False
-    )
-    dataset, fingerprints, features, _ = embed_dataset(dataset, model.embedder, engine)
-    return _apply(model, dataset, fingerprints, features, None, labels_given=bool(labels))

@@ -1,0 +1,53 @@
+"""Reading what a model is applied to: one cache, or image files and folders."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from twostage._runtime.arrays import Floats
+from twostage._runtime.files import StrPath
+from twostage.data.records import Dataset, EarlierSearch, Fingerprints
+from twostage.errors import blaming
+from twostage.formats import hdf5
+from twostage.formats.cache import read_cache
+from twostage.formats.model import Model
+
+
+class Inputs(NamedTuple):
+    """Images, with the features that a model takes."""
+
+    dataset: Dataset
+    fingerprints: Fingerprints
+    view_features: Floats
+    searched: EarlierSearch | None
+    """What a cache already knows of its copies."""
+
+
+def read_inputs(
+    model: Model,
+    sources: list[Path],
+    engine: str,
+    *,
+    labels: StrPath | None,
+    id_column: str | None,
+    label_column: str | None,
+) -> Inputs:
+    """Return the rows of a cache, or embed images with the model's backbone."""
+    from twostage.backbones.presets import backbone_of
+    from twostage.data.dataset import load_dataset, relabel
+    from twostage.embedding.images import embed_dataset
+
+    if len(sources) == 1 and hdf5.looks_like(sources[0]):
+        with blaming("inputs"):
+            cache = read_cache(sources[0])
+            model.embedder.require_same(cache.embedder, model.path, cache.path)
+        dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column, ask=False)
+        fingerprints = Fingerprints.of(
+            dataset, cache.fingerprints.hashes, cache.fingerprints.thumbnails, cache.fingerprints.signatures
+        )
+        return Inputs(dataset, fingerprints, cache.view_features, cache.searched)
+    backbone_of(model.embedder, model.path)
+    dataset = load_dataset(
+        sources, labels=labels, parameter="inputs", id_column=id_column, label_column=label_column, ask=False
+    )
+    dataset, fingerprints, features, _ = embed_dataset(dataset, model.embedder, engine)
+    return Inputs(dataset, fingerprints, features, None)
