@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 import twostage
 from twostage import TwostageError
+from twostage.cli.text import model_lines
 from twostage.formats.model import read_model
 
 
@@ -65,3 +67,22 @@ def test_the_winner_stays_clear_of_its_sweeps_test_set(blobs, cache_of):
 def test_what_cannot_be_trained_is_refused(options, cause, blobs, cache_of):
     with pytest.raises(TwostageError, match=cause):
         twostage.train(cache_of(*blobs((90, 40), spread=0.2)), epochs=1, **options)
+
+
+@pytest.mark.parametrize(("positives", "too_few"), [(8, True), (30, True), (300, False)])
+def test_a_sensitivity_says_when_too_few_positives_stand_behind_it(positives, too_few, blobs, cache_of, capsys):
+    model = twostage.train(cache_of(*blobs((400, positives))), sensitivity={"b": 0.95}, epochs=1)
+    card = twostage.info(model)
+    recalled = min(int(np.ceil(0.95 * (positives + 1))), positives)
+    low = binomtest(recalled, positives).proportion_ci().low
+    assert card["sensitivity"]["b"]["interval"][0] == pytest.approx(low)
+    shown = "\n".join(model_lines(card))
+    assert f"{low:.2f} to" in shown
+    assert ("Too few positives" in shown) == ("Too few positives" in capsys.readouterr().err) == too_few
+
+
+def test_photographs_of_one_lesion_are_one_case_behind_a_sensitivity(blobs, cache_of):
+    features, labels = blobs((300, 200))
+    cache = cache_of(features, labels, groups=np.where(labels, np.arange(500) % 10, 10 + np.arange(500)))
+    support = twostage.train(cache, sensitivity={"b": 0.9}, epochs=1).card["sensitivity"]["b"]
+    assert support["groups"] == 10 and support["warning"]

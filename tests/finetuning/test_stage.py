@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import twostage
 from twostage.formats.model import read_model
@@ -80,6 +81,13 @@ def test_the_model_predicts_exports_and_embeds_and_its_images_are_never_scored(l
     swept = twostage.balance_all(cache, techniques="none", folds=2, epochs=2)
     assert set(swept.predictions["none"]["validation"].ids) == set(scored.ids)
     assert twostage.train(cache).embedder.tuned.keys() == model.embedder.tuned.keys()
+
+
+def test_a_fine_tuned_model_flags_noise_and_blanks_and_not_its_validation_images(lesions, model):
+    Image.new("RGB", (224, 224), "tan").save("blank.png")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)).save("noise.png")
+    assert twostage.predict(model, ["blank.png", "noise.png"]).predicted.tolist() == ["unfamiliar"] * 2
+    assert not twostage.predict(model, lesions[0]).unfamiliar.any()
 
 
 def test_the_default_run_and_its_leaky_twin_go_through_the_command_line(lesions, command):

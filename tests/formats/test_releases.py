@@ -38,6 +38,11 @@ def test_a_released_model_predicts_as_it_did(released):
     np.testing.assert_allclose(now.probabilities, then[:, 2:].astype(float), atol=1e-5)
 
 
+def test_a_released_card_shows_the_calibration_error_of_its_probabilities(released):
+    metrics = twostage.info(released / "head.model")["metrics"]
+    assert metrics["ece"] == metrics["calibrated_ece"]
+
+
 def test_released_results_open_whole_and_still_name_their_cache(released):
     stored = json.loads((released / "results.json").read_text())
     assert twostage.read_results(released).data == stored

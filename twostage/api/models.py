@@ -61,11 +61,11 @@ def train(
     cache : path or Cache, optional
         By default, the only one in cache/.
     technique : str or sampler, optional
-        A SPEC, or an object with `fit_resample`. By default, the winner of the cache's newest sweep in reports/.
+        A SPEC, or an object with `fit_resample`. By default, what the cache's newest sweep in reports/ recommends.
     head : str, optional
-        By default the winner's, or "mlp".
+        By default the recommended one, or "mlp".
     from_report : path or Results, optional
-        The sweep whose winner, recipe and classes to use. With `technique`, that is trained in place of the winner.
+        The sweep whose recommendation, recipe and classes to use. With `technique`, that is trained instead.
     test : path or Cache, optional
         A further test set to stay clear of.
     split_column : str, optional
@@ -73,7 +73,8 @@ def train(
     all_rows : bool
         Train on the test images too.
     sensitivity : dict, optional
-        From a class to the rate at which the decision rule should recall it.
+        From a class to the rate at which the decision rule should recall it. The card gives the interval that the
+        class's images support.
     recipe : {"tuned", "paper"}, optional
         By default the sweep's, or "tuned".
     output : path, optional
@@ -195,6 +196,8 @@ def predict(
 @command()
 def export(model: StrPath, output: StrPath, *, overwrite: bool = False) -> Path:
     """Write a model as one file from RGB pixels to scores, which runs without twostage.
+
+    The file also flags unfamiliar images, and holds the class names and the model's card.
 
     Parameters
     ----------

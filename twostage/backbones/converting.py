@@ -2,6 +2,8 @@
 
 import pickle
 import sys
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,24 @@ from twostage._runtime.files import replacing
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.layers import keras
 from twostage.backbones.litert import interpreter_of
+from twostage.backbones.litert_signatures import with_signature
 from twostage.backbones.networks import build_network
+from twostage.data.images import THUMBNAIL
 from twostage.data.views import views
 from twostage.errors import TwostageError
+from twostage.formats.familiarity import contrast
 from twostage.formats.model import Layer, Model
 
 _TOLERANCE = 2e-3
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_CLASSIFY = "classify"
+_OUTPUTS = "probabilities", "decision", "unfamiliar"
+_PLAIN_OUTPUTS = 2
+"""Programs unpack exactly two outputs from an exported file, so only `classify` gives the third."""
 
 
-def _write_litert(network: Any, path: Path) -> None:
-    """Convert for one image at a time, and keep the result only if it agrees with Keras."""
+def _write_litert(network: Any, path: Path, *, is_export: bool = False) -> None:
+    """Convert for one image at a time, and raise an error unless the result agrees with Keras."""
     import tensorflow as tf
 
     # With the weights passed in as constants, the graph holds no variables for the converter to freeze.
@@ -36,20 +46,21 @@ def _write_litert(network: Any, path: Path) -> None:
     content = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
     blocks = np.arange(shape[1]) // 16
     pixels = np.random.default_rng(0).integers(64, 192, shape, np.uint8)[:, blocks][:, :, blocks]
-    with replacing(path) as draft:
-        draft.write_bytes(content)
-        interpreter = interpreter_of(draft)
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pixels)
-        interpreter.invoke()
-        for output, expected in zip(interpreter.get_output_details(), tf.nest.flatten(function(pixels)), strict=True):
-            error = np.linalg.norm(interpreter.get_tensor(output["index"]) - expected) / np.linalg.norm(expected)
-            if not error < _TOLERANCE:
-                raise TwostageError(f"the converted network differs from Keras's by {error:.1e}, so it was not kept.")
+    path.write_bytes(with_signature(content, _CLASSIFY, _OUTPUTS, _PLAIN_OUTPUTS) if is_export else content)
+    interpreter = interpreter_of(path)
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pixels)
+    interpreter.invoke()
+    from_keras = tf.nest.flatten(function(pixels))[:_PLAIN_OUTPUTS]
+    for output, expected in zip(interpreter.get_output_details(), from_keras, strict=True):
+        error = np.linalg.norm(interpreter.get_tensor(output["index"]) - expected) / np.linalg.norm(expected)
+        if not error < _TOLERANCE:
+            raise TwostageError(f"the converted network differs from Keras's by {error:.1e}, so it was not kept.")
 
 
 def convert_network(backbone: Backbone, path: Path) -> None:
     """Write the network that the CPU engine runs."""
-    _write_litert(build_network(backbone), path)
+    with replacing(path) as draft:
+        _write_litert(build_network(backbone), draft)
 
 
 def _dense(inputs: Any, weights: Layer) -> Any:
@@ -59,20 +70,41 @@ def _dense(inputs: Any, weights: Layer) -> Any:
     return outputs
 
 
-def export_model(model: Model, backbone: Backbone, path: Path) -> None:
-    """Write one graph from pixels to `probabilities` and `decision`, of built-in layers and operations alone."""
+def _named(outputs: Any) -> list[Any]:
+    return [keras.layers.Identity(name=name)(output) for name, output in zip(_OUTPUTS, outputs, strict=False)]
+
+
+def _thumbnails(pixels: Any) -> Any:
+    """Return about the grey thumbnails that twostage makes when it decodes an image."""
+    small = keras.ops.average_pool(keras.ops.cast(pixels, "float32"), max(pixels.shape[1] // THUMBNAIL[0], 1))
+    return keras.ops.sum(small * _LUMA, axis=-1)
+
+
+def _classifier(model: Model, backbone: Backbone) -> Any:
+    """Return one graph from pixels to all the outputs, of built-in layers and operations alone."""
     ops, count = keras.ops, model.embedder.views
     pixels = keras.Input(backbone.input_shape, dtype="uint8", name="pixels")
     images = ops.reshape(ops.stack(views(ops.cast(pixels, "float32"), count, ops), 1), (-1, *backbone.input_shape))
-    features = build_network(backbone, dtype="float32")(images)
-    outputs = model.in_float32().trace(ops.reshape(features, (-1, count, backbone.width)), ops, _dense)
-    named = [keras.layers.Identity(name=name)(getattr(outputs, name)) for name in ("probabilities", "decision")]
-    network = keras.Model(pixels, named, name="twostage")
-    if path.suffix == ".tflite":
-        _write_litert(network, path)
-    else:
-        with replacing(path) as draft:
-            network.save(draft)
+    features = ops.reshape(build_network(backbone, dtype="float32")(images), (-1, count, backbone.width))
+    outputs = model.in_float32().trace(features, ops, _dense)
+    unfamiliar = model.trace_unfamiliar(features, ops)
+    if model.familiarity:
+        unfamiliar = ops.logical_or(unfamiliar, contrast(_thumbnails(pixels), ops) < model.familiarity.least_contrast)
+    return keras.Model(pixels, _named([outputs.probabilities, outputs.decision, unfamiliar]), name=_CLASSIFY)
+
+
+def export_model(model: Model, backbone: Backbone, path: Path, attached: Mapping[str, str]) -> None:
+    """Write the model, with text files attached. A .keras file is a zip archive, and a .tflite file may end in one."""
+    classifier = _classifier(model, backbone)
+    with replacing(path) as draft:
+        if path.suffix == ".tflite":
+            _write_litert(classifier, draft, is_export=True)
+        else:
+            pixels = keras.Input(backbone.input_shape, dtype="uint8", name="pixels")
+            keras.Model(pixels, _named(classifier(pixels)[:_PLAIN_OUTPUTS]), name="twostage").save(draft)
+        with zipfile.ZipFile(draft, "a") as archive:
+            for name, text in attached.items():
+                archive.writestr(name, text)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ from twostage.formats.model import describe_model, read_model
 
 @options.command(api.train)
 @options.cache
-@click.option("--technique", metavar="SPEC", help="What to train.  [default: the winner of this cache's sweep]")
-@click.option("--head", help="The head to train.  [default: the winner's, or mlp]")
-@click.option("--from", "from_report", metavar="REPORT_DIR", help="Take the winner, recipe and classes of this sweep.")
+@click.option("--technique", metavar="SPEC", help="What to train.  [default: what this cache's sweep recommends]")
+@click.option("--head", help="The head to train.  [default: the recommended one, or mlp]")
+@click.option("--from", "from_report", metavar="REPORT_DIR", help="Take this sweep's choice, recipe and classes.")
 @options.test
 @click.option("--split-column", metavar="C", help="Leave out the rows that this metadata column marks as test.")
 @click.option("--all-rows", is_flag=True, help="Train on test images too, also those that a sweep held out.")
@@ -65,6 +65,8 @@ def predict(**given: Any) -> None:
     if predicted.metrics_with_seen:
         lines.append(f"With the {predicted.seen:,} whose picture, lesion or patient it was trained on, so too high:")
         lines += [*text.metric_lines(predicted.metrics_with_seen), ""]
+    if lines and predicted.unfamiliar.any():
+        lines += ["Unfamiliar images count in these scores, under the class that the decision rule gives them.", ""]
     if given["output"]:
         text.show(*lines, f"Wrote {len(predicted.ids):,} predictions to {given['output']}.")
     else:
@@ -86,4 +88,6 @@ def export(**given: Any) -> None:
             *backbone_of(model.embedder).input_shape
         ),
         f"Columns: {', '.join(model.classes)}. The largest decision score is the predicted class.",
+        f"Its `classify` {'signature' if path.suffix == '.tflite' else 'layer'} gives a third output, `unfamiliar`.",
+        "Opened as a zip archive, it holds classes.json and card.json.",
     )

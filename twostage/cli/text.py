@@ -46,9 +46,8 @@ def cache_lines(card: Mapping[str, Any]) -> list[str]:
 
 
 def metric_lines(metrics: Mapping[str, Any]) -> list[str]:
-    names = [
-        name for name in ("balanced_accuracy", "accuracy", "macro_f1", "mcc", "auc", "partial_auc") if name in metrics
-    ]
+    shown = ("balanced_accuracy", "accuracy", "macro_f1", "mcc", "auc", "partial_auc", "ece")
+    names = [name for name in shown if name in metrics]
     columns = ("sensitivity", "specificity", "precision")
     per_class = [
         [name, f"{own['support']:,}", *(with_interval(own, column) for column in columns)]
@@ -56,6 +55,12 @@ def metric_lines(metrics: Mapping[str, Any]) -> list[str]:
     ]
     overall = aligned_lines([[METRIC_TITLES[name], with_interval(metrics, name)] for name in names])
     return [*overall, "", *aligned_lines([["class", "images", *columns], *per_class])]
+
+
+def _sensitivity_line(name: str, support: Mapping[str, Any]) -> str:
+    low, high = support["interval"]
+    expected = f"{low:.2f} to {high:.2f} on new images of {name} (95% interval, from {support['groups']:,} cases)"
+    return str(support["warning"] or expected)
 
 
 def model_lines(card: Mapping[str, Any]) -> list[str]:
@@ -67,6 +72,8 @@ def model_lines(card: Mapping[str, Any]) -> list[str]:
         *_embedder(card["embedder"]),
         ["trained on", f"{data['source']}: {counted(data['counts'])}"],
         ["decision", card["decision_rule"]],
+        *(["sensitivity", _sensitivity_line(name, own)] for name, own in card.get("sensitivity", {}).items()),
+        ["unfamiliar", "images unlike these are flagged" if card["flags_unfamiliar"] else "nothing is flagged"],
     ]
     return [
         *aligned_lines(facts),

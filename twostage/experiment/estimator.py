@@ -1,5 +1,6 @@
 """The head as a scikit-learn classifier."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from twostage._runtime.arguments import converted
 from twostage._runtime.arrays import Array, Floats
 from twostage._runtime.threads import one_thread
 from twostage.errors import blaming
+from twostage.evaluation.absurd_values import beyond, find_absurd, warn_of_absurd
 from twostage.experiment.candidates import Candidate
 from twostage.experiment.fitting import fit
 from twostage.experiment.training_data import TrainingData
@@ -24,7 +26,8 @@ from twostage.sampling.specs import technique_from
 class Head(ClassifierMixin, BaseEstimator):
     """The `mlp` head under any technique, for use in scikit-learn's and imbalanced-learn's pipelines.
 
-    It is a dense layer with ReLU, then a sigmoid for two classes or a softmax for more.
+    It is a dense layer with ReLU, then a sigmoid for two classes or a softmax for more. Training rows with absurdly
+    scaled features are left out, and a warning gives their positions.
 
     Parameters
     ----------
@@ -78,19 +81,25 @@ class Head(ClassifierMixin, BaseEstimator):
         recipe = recipe_named(converted("recipe", self.recipe), **settings)
         with blaming("technique"):
             technique = technique_from(self.technique)
+        absurd, limits = find_absurd(X[:, None], labels)
+        if absurd.any() and len(np.unique(labels[~absurd])) == len(self.classes_):
+            warn_of_absurd(np.flatnonzero(absurd), "are left out")
+            X, labels = X[~absurd], labels[~absurd]
         training_data = TrainingData(
             Embedder.imported("unnamed", X.shape[1]), tuple(map(str, self.classes_)), X[:, None], labels
         )
         seed = check_random_state(self.random_state).randint(2**31 - 1000)
         with one_thread(samplers=bool(technique.sampler)):
             fitted = fit(training_data, np.arange(len(X)), Candidate(technique.name, technique, recipe), seed)
-        self.model_, self.history_ = fitted.model, fitted.history
+        self.model_, self.history_ = replace(fitted.model, limits=limits), fitted.history
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the (rows, classes) decision scores. They sum to one, but are not calibrated."""
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float64, reset=False)
+        if limits := self.model_.limits:
+            warn_of_absurd(np.flatnonzero(beyond(limits, X[:, None])), "get scores that mean nothing")
         return normalised(self.model_.outputs(X[:, None]).decision.astype(np.float64))
 
     def predict(self, X: Any) -> Array:

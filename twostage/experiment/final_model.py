@@ -13,9 +13,11 @@ from twostage._runtime.messages import log
 from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import Pool
 from twostage.errors import ArgumentError, TwostageError
+from twostage.evaluation.absurd_values import find_absurd
 from twostage.evaluation.calibration import calibration_of, fit_sensitivity, with_calibration, with_sensitivity
-from twostage.evaluation.cards import model_card
+from twostage.evaluation.cards import model_card, sensitivity_support
 from twostage.evaluation.classes import position_of
+from twostage.evaluation.familiarity import fit_familiarity
 from twostage.experiment.candidates import Candidate
 from twostage.experiment.fitting import Fit, fit
 from twostage.experiment.preparation import Experiment
@@ -102,11 +104,19 @@ def train_model(experiment: Experiment, candidate: Candidate, sensitivity: Mappi
             "left_out": len(cohort.dataset.left_out),
         },
     )
-    card["metrics"]["calibrated_ece"] = card["metrics"]["ece"]
+    card["sensitivity"] = {
+        classes[label]: sensitivity_support(rows, label, classes[label], rate) for label, rate in wanted.items()
+    }
+    for support in card["sensitivity"].values():
+        if support["warning"]:
+            log.warning(support["warning"])
+    features = experiment.training_data.view_features
     return replace(
         whole.model,
         decision_weights=whole.model.decision_weights * fit_sensitivity(rows.scores, rows.labels, rows.weights, wanted),
         calibration=calibration,
+        limits=find_absurd(features, cohort.dataset.labels)[1],
+        familiarity=fit_familiarity(cohort, features),
         trained_on=cohort.fingerprints,
         card=card
         | {"head": candidate.head.name, "merge": dict(experiment.classes.merge), "drop": list(experiment.classes.drop)},

@@ -25,6 +25,7 @@ from twostage.evaluation.classes import positive_of
 from twostage.evaluation.cohorts import Cohort, trainable
 from twostage.evaluation.comparison import Evaluated, compare, protocol_record
 from twostage.evaluation.copies import first_copies, picture_counts
+from twostage.evaluation.familiarity import fit_familiarity
 from twostage.evaluation.splits import SplitPlan, SplitProtocol, assign, column_of, plan, shares_of
 from twostage.finetuning.loop import LabelledViews, RunPlan, train_run
 from twostage.finetuning.pixels import PixelFile, decode_once
@@ -133,11 +134,11 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
     except FloatingPointError as error:
         return Evaluated(record | {"status": "failed", "note": str(error), "seconds": 0.0, "history": None})
     model = _model(shared, run, trainer)
-    # Training recall serves only to show overfitting, so one view of each training image is enough.
+    # Training recall serves only to show overfitting, and prototypes are averages, so one view of each is enough.
     views = {part: 1 if part == "training" else model.embedder.views for part in fold.scored}
-    outputs = {
-        part: model.outputs(trainer.features(shared.pixels, rows, views[part])) for part, rows in fold.scored.items()
-    }
+    features = {part: trainer.features(shared.pixels, rows, views[part]) for part, rows in fold.scored.items()}
+    outputs = {part: model.outputs(own) for part, own in features.items()}
+    familiarity = fit_familiarity(cohort, features["training"], fold.training, (validation, features["validation"]))
     parts = {part: cohort.predictions(fold.scored[part], own.decision, own.mean) for part, own in outputs.items()}
     calibration, parts = calibration_of(parts["validation"]), with_calibration(parts)
     card = model_card(
@@ -151,7 +152,7 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
         training_data={"source": shared.source, "training_digest": shared.checkpoints.key, "counts": by_class(counts)},
     )
     with locked(path):
-        write_model(replace(model, calibration=calibration, card=card), path)
+        write_model(replace(model, calibration=calibration, familiarity=familiarity, card=card), path)
     record |= {"status": "ok", "note": "", "seconds": sum(history["seconds"]), "history": history, "model": path.name}
     if leaky:
         try:

@@ -7,16 +7,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from twostage._runtime.arrays import Array, Floats
+from twostage._runtime.arrays import Array, Floats, Mask
 from twostage.data.records import Fingerprints
 from twostage.formats import hdf5
 from twostage.formats.embedder import Embedder
+from twostage.formats.familiarity import Familiarity, Limits
 from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
 
 FOLDER = Path("models")
 TINY = 1e-12
 """Keeps the logarithm of a score finite."""
 _BLOCK = 2048
+_SMALL_BLOCK = 128
+"""Few enough rows to stay in the processor's cache through several passes."""
 
 
 class Layer(NamedTuple):
@@ -120,6 +123,10 @@ class Model:
     decision_weights: Floats
     """The decision rule: the predicted class has the largest score × weight."""
     calibration: Calibration
+    limits: Limits | None = None
+    """Features are held within these, so that an absurd value cannot overflow."""
+    familiarity: Familiarity | None = None
+    """None for a model from before release 0.2, or of very few images."""
     trained_on: Fingerprints | None = None
     """The images that the heads were trained on, so that they are never scored as new."""
     card: dict[str, Any] = field(default_factory=dict)
@@ -139,6 +146,7 @@ class Model:
 
     def trace(self, view_features: Any, xp: Any = np, dense: Callable[[Any, Layer], Any] = _dense) -> Outputs:
         """Return the outputs in the array library `xp`, so that NumPy and an exported graph share this code."""
+        view_features = self._within_limits(view_features, xp)
         if not self.single_views and view_features.shape[1] > 1:
             view_features = xp.mean(view_features, axis=1, keepdims=True)
         inputs = (view_features - self.centre) / self.scale
@@ -156,6 +164,23 @@ class Model:
         blocks = [self.trace(view_features[rows[start : start + _BLOCK]]) for start in range(0, len(rows), _BLOCK)]
         return Outputs(*(np.concatenate(column).astype(np.float32) for column in zip(*blocks, strict=True)))
 
+    def trace_unfamiliar(self, view_features: Any, xp: Any = np) -> Any:
+        """Return which rows are unlike the training set, in the array library `xp`."""
+        if not self.familiarity:
+            return xp.zeros_like(view_features[:, 0, 0], dtype="bool")
+        flags = self.familiarity.flags(xp.mean(self._within_limits(view_features, xp), axis=1), xp)
+        return xp.logical_or(flags, self.limits.exceeded(view_features, xp)) if self.limits else flags
+
+    def unfamiliar(self, view_features: Floats) -> Mask:
+        """Return which rows of (N, views, width) features are unlike the training set's. `predict` adds blanks."""
+        starts = range(0, len(view_features), _SMALL_BLOCK)
+        return np.concatenate([self.trace_unfamiliar(view_features[start : start + _SMALL_BLOCK]) for start in starts])
+
+    def _within_limits(self, view_features: Any, xp: Any) -> Any:
+        if not self.limits:
+            return view_features
+        return xp.minimum(xp.maximum(view_features, self.limits.low), self.limits.high)
+
 
 def write_model(model: Model, path: Path) -> None:
     """Replace `path` with the model."""
@@ -166,6 +191,10 @@ def write_model(model: Model, path: Path) -> None:
             arrays |= {f"heads/{number}/{depth}/{name}": values for name, values in layer._asdict().items()}
     if model.trained_on:
         arrays |= fingerprint_arrays(model.trained_on, "trained_on/")
+    if model.limits:
+        arrays |= {f"limits/{name}": values for name, values in model.limits._asdict().items()}
+    if model.familiarity:
+        arrays |= {f"familiarity/{name}": np.atleast_1d(own) for name, own in model.familiarity._asdict().items()}
     attributes = {
         "embedder": model.embedder.attribute(),
         "classes": model.classes,
@@ -174,6 +203,11 @@ def write_model(model: Model, path: Path) -> None:
         "card": model.card,
     }
     hdf5.write(path, "model", arrays | model.embedder.arrays(), attributes)
+
+
+def _read_familiarity(file: hdf5.Reader) -> Familiarity:
+    prototypes, class_means, *numbers = (file.array(f"familiarity/{name}") for name in Familiarity._fields)
+    return Familiarity(prototypes, class_means, *(number.item() for number in numbers))
 
 
 def read_model(path: Path, *, with_training_images: bool = True) -> Model:
@@ -193,11 +227,14 @@ def read_model(path: Path, *, with_training_images: bool = True) -> Model:
             single_views=file.attribute("single_views"),
             decision_weights=file.array("decision_weights"),
             calibration=Calibration(file.attribute("calibration_slope"), file.array("calibration_shifts")),
+            limits=Limits(file.array("limits/low"), file.array("limits/high")) if "limits" in file else None,
+            familiarity=_read_familiarity(file) if "familiarity" in file else None,
             trained_on=read_training_images(path) if with_training_images else None,
             card=file.attribute("card"),
             path=path,
         )
-        if model.trace(np.zeros((1, 1, model.embedder.width), np.float32)).decision.shape != (1, len(model.classes)):
+        blank = np.zeros((1, 1, model.embedder.width), np.float32)
+        if model.trace(blank).decision.shape != (len(model.unfamiliar(blank)), len(model.classes)):
             raise ValueError("its heads do not match its classes")
         return model
 
@@ -210,6 +247,10 @@ def read_training_images(path: Path) -> Fingerprints | None:
 
 def describe_model(model: Model) -> dict[str, Any]:
     """Return the model card."""
+    metrics = model.card["metrics"]
+    if metrics.get("calibrated_ece", metrics["ece"]) != metrics["ece"]:
+        # Before release 0.2, `ece` and its interval described the decision scores.
+        metrics = metrics | {"ece": metrics["calibrated_ece"], "intervals": metrics["intervals"] | {"ece": None}}
     return {
         "kind": "model",
         "path": str(model.path),
@@ -218,5 +259,7 @@ def describe_model(model: Model) -> dict[str, Any]:
         "classes": list(model.classes),
         "heads": len(model.heads),
         "decision_weights": dict(zip(model.classes, model.decision_weights.tolist(), strict=True)),
+        "flags_unfamiliar": model.familiarity is not None,
         **model.card,
+        "metrics": metrics,
     }

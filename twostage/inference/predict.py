@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, Strings, strings
+from twostage._runtime.arrays import Floats, Mask, Strings, strings
 from twostage._runtime.csv_text import csv_cell
 from twostage._runtime.files import write_text
 from twostage._runtime.messages import log
@@ -16,6 +16,7 @@ from twostage.evaluation.classes import Merges
 from twostage.formats.model import Model
 from twostage.inference.inputs import Inputs
 from twostage.inference.merging import ClassMerge
+from twostage.inference.unfamiliar import check_familiarity, flag_name
 
 FORMATS = ("table", "isic")
 _ISIC_2019 = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK")
@@ -29,14 +30,18 @@ class Predicted:
     Attributes
     ----------
     ids, predicted : ndarray of str
-        Each image's id, and the class that the decision rule gives it.
+        Each image's id, and the class that the decision rule gives it, or `unfamiliar`.
     classes : tuple of str
     probabilities : ndarray of shape (images, classes)
         Calibrated.
     decision : ndarray of shape (images, classes)
         The largest is the predicted class, which may be a less probable but rarer one.
+    unfamiliar : ndarray of bool
+        Which images are unlike those that the model was trained on.
+    shift_warning : str
+        Empty, unless the set as a whole is unlike the training set.
     metrics : dict or None
-        Of the labelled images that are new to the model.
+        Of the labelled images that are new to the model. Unfamiliar ones count, by their largest decision score.
     seen : int
         How many labelled images it was trained on, or on their pictures, lesions or patients.
     metrics_with_seen : dict or None
@@ -54,6 +59,8 @@ class Predicted:
     classes: tuple[str, ...]
     probabilities: Floats
     decision: Floats
+    unfamiliar: Mask
+    shift_warning: str = ""
     metrics: dict[str, Any] | None = None
     seen: int = 0
     metrics_with_seen: dict[str, Any] | None = None
@@ -63,7 +70,8 @@ class Predicted:
 
     @property
     def predicted(self) -> Strings:
-        return strings(self.classes)[self.decision.argmax(axis=1)]
+        names = strings([*self.classes, flag_name(self.classes)])
+        return names[np.where(self.unfamiliar, len(self.classes), self.decision.argmax(axis=1))]
 
     def csv(self, layout: str = "table") -> str:
         """Return `image,predicted` and the probabilities, or the ISIC challenge's layout of the decision scores."""
@@ -97,9 +105,8 @@ def require_predictions(path: Path) -> None:
 def apply_model(model: Model, inputs: Inputs, merge: ClassMerge) -> Predicted:
     """Return the model's output for each row, in the merged classes and not yet scored."""
     outputs = model.outputs(inputs.view_features)
-    return Predicted(
-        inputs.dataset.ids, merge.classes, merge.probabilities(outputs.probabilities), merge.decision(outputs.decision)
-    )
+    probabilities, decision = merge.probabilities(outputs.probabilities), merge.decision(outputs.decision)
+    return Predicted(inputs.dataset.ids, merge.classes, probabilities, decision, *check_familiarity(model, inputs))
 
 
 def _scored(model: Model, predicted: Predicted, inputs: Inputs, merge: ClassMerge) -> Predicted:
