@@ -12,6 +12,7 @@ from twostage._runtime.machine import free_memory
 from twostage._runtime.messages import log
 from twostage.data.records import Fingerprints, announce
 from twostage.errors import ArgumentError, TwostageError, blaming
+from twostage.evaluation.absurd_values import trainable_without_absurd, without_absurd
 from twostage.evaluation.classes import Merges, aligned, positive_of
 from twostage.evaluation.cohorts import THIN, Cohort, labelled, trainable
 from twostage.evaluation.copies import picture_counts
@@ -73,7 +74,7 @@ def _test_cohort(test: Cache, classes: ClassOptions, training: Cohort, positive:
     cohort = Cohort.of_cache(test)
     if test.embedder.seen:
         cohort = cohort.without(cohort.shared_with(test.embedder.seen) != "", "the backbone was fine-tuned on it")
-    cohort = labelled(cohort, classes.merge, classes.drop)
+    cohort = without_absurd(labelled(cohort, classes.merge, classes.drop), test.view_features)
     cohort = replace(
         cohort, dataset=aligned(cohort.dataset, lambda: cohort.pictures, training.dataset.classes, positive)
     )
@@ -107,6 +108,7 @@ def prepare(
         held_out = [*held_out, test.fingerprints]
     everything = Cohort.of_cache(cache)
     cohort = trainable(everything, cache.path, classes.merge, classes.drop, held_out)
+    cohort = trainable_without_absurd(cohort, cache.view_features, cache.path)
     seen = everything.shared_with(cache.embedder.seen) != "" if cache.embedder.seen else None
     thin_classes: dict[str, int] = {}
 
