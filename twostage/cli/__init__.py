@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from twostage._runtime.messages import log_to_stderr, printable
-from twostage.cli import caches, models, sweeps
+from twostage.cli import caches, models, sweeps, validation
 from twostage.errors import ArgumentError, TwostageError
 from twostage.version import VERSION
 
@@ -61,6 +61,7 @@ main = click.version_option(VERSION, prog_name="twostage")(
             sweeps.redraw,
             models.train,
             models.predict,
+            validation.explain,
             models.export,
             sweeps.finetune,
         ],
