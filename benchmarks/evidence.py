@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/evidence.py IMAGES MODEL...
 
-In every fourth image, a square of 64 pixels is blurred: where the map is hottest, and at three random places. The maps
-come from the features of the untouched image, so they know nothing of the blur.
+In every twelfth image, a square of 64 pixels is blurred: where the map is hottest, and at three random places. The maps
+were made with another cover, which is the image's own plainest part, on a fixed grid.
 """
 
 import logging
@@ -53,7 +53,7 @@ def falls(model: str, paths: list[Path], folder: Path) -> tuple[np.ndarray, np.n
 
 if __name__ == "__main__":
     logging.getLogger("twostage").setLevel("ERROR")
-    images = sorted(Path(sys.argv[1]).glob("*.jpg"))[::4]
+    images = sorted(Path(sys.argv[1]).glob("*.jpg"))[::12]
     for name in sys.argv[2:]:
         with tempfile.TemporaryDirectory() as scratch:
             hot, anywhere = falls(name, images, Path(scratch))

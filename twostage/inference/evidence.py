@@ -1,40 +1,50 @@
-"""Where in an image a model's evidence for a class lies."""
+"""Where in an image a model's evidence for a class lies, found by covering each part in turn (Zeiler and Fergus 2014).
+
+A class activation map would take one pass, but on real images it pointed at what the model used far less often.
+"""
+
+from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, Pixels
-from twostage.backbones.places import PlaceReader
-from twostage.data.views import VIEWS
+from twostage._runtime.arrays import Floats, Images, Pixels
 from twostage.formats.model import Model
 
-_SMALLEST = np.finfo(np.float64).tiny
+CELLS = 7
+"""A map has this many cells a side. A cover hides two by two of them."""
 
 
-def read_places(reader: PlaceReader, pixels: Pixels, views: int) -> tuple[Floats, Floats]:
-    """Return (views, width) features and their (side, side, views, width) values by place of the upright image."""
-    features, places = [], []
-    for view in VIEWS[:views]:
-        pooled, grid = reader(view.of(pixels))
-        cells = np.arange(len(grid) ** 2).reshape(*grid.shape[:2], 1)
-        upright = np.argsort(view.of(cells).ravel())
-        features.append(pooled)
-        places.append(grid.reshape(cells.size, -1)[upright].reshape(grid.shape))
-    return np.stack(features), np.stack(places, axis=2)
+def _plain(pixels: Pixels) -> Pixels:
+    """Return the cell nearest to the median colour, mirrored over the image. Flat paint would lack its grain."""
+    side = len(pixels) // CELLS
+    starts = product(range(0, side * CELLS, side), repeat=2)
+    cells = np.array([pixels[top : top + side, left : left + side] for top, left in starts])
+    nearest = cells[np.abs(cells - np.median(pixels, axis=(0, 1))).mean(axis=(1, 2, 3)).argmin()]
+    return np.pad(nearest, [(0, len(pixels) - side)] * 2 + [(0, 0)], "symmetric")
 
 
-def _log_odds(model: Model, view_features: Floats, label: int) -> Floats:
-    # In float64 and from the other classes' own scores, so that the odds of a sure call still move.
-    scores = model.trace(view_features.astype(np.float64)).mean + _SMALLEST
-    return np.log(scores[:, label]) - np.log(np.delete(scores, label, axis=1).sum(axis=1))
+def _covered(pixels: Pixels) -> list[Pixels]:
+    """Return the image with each square made plain in turn. The edges are soft, so they add no feature."""
+    positions = (np.arange(len(pixels)) + 0.5) * CELLS / len(pixels)
+    bands = np.clip((1 - np.abs(positions - np.arange(1, CELLS)[:, None])) * 3 + 0.5, 0, 1).astype(np.float32)
+    bands[0, positions < 1] = bands[-1, positions > CELLS - 1] = 1
+    change = _plain(pixels).astype(np.float32) - pixels
+    masks = (np.outer(rows, columns)[..., None] for rows, columns in product(bands, bands))
+    return [(pixels + change * mask).round().astype(np.uint8) for mask in masks]
 
 
-def evidence_map(model: Model, features: Floats, places: Floats, label: int) -> Floats:
-    """Return how far the log-odds of a class fall when each place's values become those of the image's mean place.
+def evidence_map(
+    model: Model, embed: Callable[[Images], Floats], pixels: Pixels, features: Floats, label: int
+) -> Floats:
+    """Return how far the probability of a class falls when each cell is hidden, as a mean over the covers that hide it.
 
-    For a linear head on pooled features, this is the class activation map less its mean. The model itself is run on
-    the changed features, so any head, ensemble or use of views needs nothing more.
+    `features` are the image's own, (views, width). Only the first view is covered, and the others change as it does.
     """
-    cells = places.reshape(-1, *features.shape)
-    without = features - (cells - cells.mean(axis=0)).astype(np.float64) / len(cells)
-    lost = _log_odds(model, features[None], label) - _log_odds(model, without, label)
-    return lost.reshape(places.shape[:2]).astype(np.float32)
+    changes = embed(_covered(pixels)) - features[0]
+    versions = np.concatenate([features[None], features + changes[:, None]]).astype(np.float64)
+    # From the other classes' own probabilities, which still move where this one's has rounded to 1.
+    doubts = np.delete(model.trace(versions).probabilities, label, axis=1).sum(axis=1)
+    hidden_by = np.eye(CELLS, CELLS - 1) + np.eye(CELLS, CELLS - 1, -1)
+    hidden_by /= hidden_by.sum(axis=1, keepdims=True)
+    return (hidden_by @ (doubts[1:] - doubts[0]).reshape(CELLS - 1, -1) @ hidden_by.T).astype(np.float32)

@@ -12,16 +12,18 @@ from twostage._runtime.machine import cores
 from twostage._runtime.messages import progress
 from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import Pool
-from twostage.backbones.places import PlaceReader
+from twostage.backbones.litert import LiteRT
 from twostage.backbones.presets import backbone_of
 from twostage.data.folders import find_images
 from twostage.data.images import UnreadableImage, read_image
 from twostage.data.records import LeftOut, announce
+from twostage.data.views import views
 from twostage.embedding.images import UNREADABLE
 from twostage.errors import ArgumentError, TwostageError, blaming
 from twostage.formats import hdf5
 from twostage.formats.model import Model
-from twostage.inference.evidence import evidence_map, read_places
+from twostage.inference.evidence import evidence_map
+from twostage.inference.identity import model_digest
 from twostage.report.explanation_folder import Card, is_picture_of_evidence, picture_names, writing_explanation
 from twostage.report.heatmaps import heatmap_png
 
@@ -36,8 +38,8 @@ class Explained:
         Each image's id, and the class that the decision rule gives it.
     unfamiliar : ndarray of bool
         Which images are unlike those that the model was trained on. Their calls and maps mean little.
-    maps : ndarray of shape (images, side, side)
-        How much each cell of the whole, upright image adds to the log-odds of the predicted class. Its mean is 0.
+    maps : ndarray of shape (images, 7, 7)
+        How far the probability of the predicted class falls when each cell of the whole, upright image is covered.
     pictures : list of Path
         Each image beside its map.
     page : Path
@@ -84,18 +86,19 @@ def _files(sources: list[Path]) -> tuple[list[str], list[str], list[LeftOut]]:
 def _evidence(model: Model, paths: list[str]) -> Iterator[tuple[int, _Evidence | str]]:
     """Yield each file's position and its evidence, or the reason why it cannot be read, in any order."""
     backbone = backbone_of(model.embedder, model.path)
-    reader = PlaceReader(backbone)
+    embed = LiteRT(backbone)
 
     def of_file(row: int) -> tuple[int, _Evidence | str]:
         try:
             pixels = read_image(paths[row], backbone.preprocessing.size).pixels
         except UnreadableImage as cause:
             return row, str(cause)
-        features, places = read_places(reader, pixels, model.embedder.views)
+        features = embed(views(pixels, model.embedder.views))
         outputs = model.outputs(features[None])
         label = int(outputs.decision[0].argmax())
-        found = evidence_map(model, features, places, label)
-        return row, _Evidence(label, float(outputs.probabilities[0, label]), False, found, heatmap_png(pixels, found))
+        found = evidence_map(model, embed, pixels, features, label)
+        probability, unfamiliar = float(outputs.probabilities[0, label]), bool(model.unfamiliar(features[None])[0])
+        return row, _Evidence(label, probability, unfamiliar, found, heatmap_png(pixels, found))
 
     with one_thread(), progress("Explaining", len(paths), "image") as bar:
         for outcome in Pool(min(cores(), len(paths))).run(of_file, [(row,) for row in range(len(paths))]):
@@ -108,7 +111,7 @@ def explain(model: Model, sources: list[Path], folder: Path, *, overwrite: bool)
     backbone_of(model.embedder, model.path)
     ids, paths, left_out = _files(sources)
     names, cards, maps, causes = picture_names(ids), {}, {}, {}
-    with writing_explanation(folder, Path(model), names, paths, overwrite=overwrite) as drafts:
+    with writing_explanation(folder, Path(model), model_digest(model), names, paths, overwrite=overwrite) as drafts:
         for row, found in _evidence(model, paths):
             if isinstance(found, str):
                 causes[row] = found

@@ -17,7 +17,7 @@ from twostage.report.writing import content_hash, recorded_hashes
 
 _PAGE, _SUFFIX = "explain.html", "-evidence.png"
 _WRITTEN = ".explain.json"
-"""The hash of each file as it was written, and under `_MODEL` that of the model."""
+"""The hash of each file as it was written, and under `_MODEL` the model's digest."""
 _MODEL = ""
 _LONGEST_NAME = 60
 
@@ -69,10 +69,9 @@ class Drafts:
 
 @contextmanager
 def writing_explanation(
-    folder: Path, model: Path, names: Sequence[str], images: Sequence[str], *, overwrite: bool
+    folder: Path, model: Path, digest: str, names: Sequence[str], images: Sequence[str], *, overwrite: bool
 ) -> Iterator[Drafts]:
     """Yield drafts for a folder, unless it holds another model's pictures, or other files by these names."""
-    digest = content_hash(model.read_bytes())
     with locked(folder / _WRITTEN):
         written = recorded_hashes(folder / _WRITTEN) or {}
         paths = [folder / name for name in (_PAGE, *names) if (folder / name).exists()]

@@ -11,16 +11,11 @@ from twostage._runtime.arrays import Floats, Pixels
 _FOR, _AGAINST = np.array([255, 140, 0]), np.array([0, 114, 178])
 _MOST_COLOUR = 0.8
 _GAP = 4
-_SMOOTHED_FROM = 10
-"""Finer grids, which are a transformer's patches, are speckled. Their neighbouring cells are averaged."""
 
 
 def enlarged(evidence: Floats, size: int) -> Floats:
     """Return the map as it is drawn: one value for each pixel, scaled so that the strongest is 1 or −1."""
-    from scipy.ndimage import gaussian_filter
-
-    cells = gaussian_filter(evidence, 0.8) if len(evidence) >= _SMOOTHED_FROM else evidence
-    heat = np.asarray(Image.fromarray(cells.astype(np.float32)).resize((size, size), Image.Resampling.BICUBIC))
+    heat = np.asarray(Image.fromarray(evidence).resize((size, size), Image.Resampling.BICUBIC))
     return heat / (np.abs(heat).max() or 1)
 
 
