@@ -84,6 +84,9 @@ def test_arrays_give_the_cache_that_their_file_gives(blobs):
         ("import_features", "file", [[1, 2], [3]]),
         ("import_features", "labels", [0, 1]),
         *(("finetune", name, "nowhere") for name in ("run", "recipe", "gamma")),
+        ("evaluate", "specificity", "high"),
+        ("evaluate", "model", "nowhere"),
+        ("explain", "model", "nowhere"),
         ("fetch", "name", "nowhere"),
     ],
     ids=str,
@@ -91,6 +94,8 @@ def test_arrays_give_the_cache_that_their_file_gives(blobs):
 def test_a_bad_argument_is_a_value_error_that_names_its_parameter(function, parameter, value, cache, lesions):
     first = {
         "embed": {"images": lesions[0]},
+        "evaluate": {"model": "any.model", "inputs": cache},
+        "explain": {"images": lesions[0]},
         "finetune": {"images": lesions[0]},
         "import_features": {"file": np.eye(4)},
     }

@@ -15,6 +15,7 @@ import twostage
 from twostage.backbones.presets import PRESETS
 from twostage.formats.cache import Cache
 from twostage.formats.model import Model
+from twostage.inference.explain import Explained
 from twostage.inference.predict import Predicted
 from twostage.sampling.techniques import TECHNIQUES
 
@@ -37,7 +38,7 @@ def test_balancing_matters_in_the_demo_and_the_examples_run(command):
         done = subprocess.run([*runner, "-c", code], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, code + done.stderr
     public = [getattr(twostage, name) for name in twostage.__all__ if name != "__version__"]
-    for item in (*public, Cache, Model, Predicted):
+    for item in (*public, Cache, Model, Predicted, Explained):
         test = doctest.DocTestParser().get_doctest(item.__doc__, {"twostage": twostage, "np": np}, item.__name__, "", 0)
         assert test.examples and not doctest.DocTestRunner().run(test).failed, item.__name__
 

@@ -50,6 +50,8 @@ def test_help_imports_nothing_heavy(words, command):
         ("balance-all {cache} --by sex", "not a metadata column"),
         ("balance-all {cache} --epochs 0", "above 0"),
         ("predict {cache} {images}", "is a cache, where a model is needed"),
+        ("evaluate {cache} {images}", "is a cache, where a model is needed"),
+        ("explain {cache} {images}", "is a cache, where a model is needed"),
         ("finetune {images} --run best", 'no run "best"'),
     ],
 )

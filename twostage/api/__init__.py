@@ -10,13 +10,14 @@ from twostage.api.demonstration import demo
 from twostage.api.finetuning import finetune
 from twostage.api.models import export, predict, train
 from twostage.api.sweeps import balance_all, read_results, redraw
-from twostage.api.validation import explain
+from twostage.api.validation import evaluate, explain
 
 __all__ = [
     "audit",
     "balance_all",
     "demo",
     "embed",
+    "evaluate",
     "explain",
     "export",
     "fetch",

@@ -61,6 +61,7 @@ main = click.version_option(VERSION, prog_name="twostage")(
             sweeps.redraw,
             models.train,
             models.predict,
+            validation.evaluate,
             validation.explain,
             models.export,
             sweeps.finetune,

@@ -74,9 +74,12 @@ tables = together(
     click.option("--metadata", metavar="FILE", help="A second table, with lesion and patient ids, age and so on."),
     click.option("--group-column", metavar="A,B", help="Further id columns. no:C says that column C is no id."),
 )
+merge = click.option(
+    "--merge", metavar="NAME=A,B", multiple=True, callback=pairs(str), help="Merge classes. Repeatable."
+)
 classes = together(
     click.option("--positive", metavar="CLASS", help="The positive one of two classes.  [default: the rarer]"),
-    click.option("--merge", metavar="NAME=A,B", multiple=True, callback=pairs(str), help="Merge classes. Repeatable."),
+    merge,
     click.option("--drop-class", metavar="CLASS", multiple=True, help="Leave a class out. Repeatable."),
 )
 descent = together(

@@ -7,6 +7,27 @@ import click
 
 from twostage import api
 from twostage.cli import options, text
+from twostage.formats.validation import Validation
+
+
+@options.command(api.evaluate)
+@click.argument("model")
+@click.argument("inputs", metavar="IMAGES...|CACHE", nargs=-1, required=True)
+@options.tables
+@options.merge
+@click.option(
+    "--by", metavar="COLUMN", multiple=True, help="Also score by a column, as in sex or age:40,60. Repeatable."
+)
+@click.option("--specificity", type=float, help="Also give the sensitivity at this specificity.")
+@options.output("DIR", "reports/MODEL-on-NAME")
+@click.option("--seed", type=int, help="Seeds the resamples behind the intervals.")
+@options.engine
+@options.overwrite
+def evaluate(**given: Any) -> None:
+    """Validate a model on labelled images from elsewhere."""
+    results = api.evaluate(**given)
+    metrics = text.metric_lines(Validation.of(results.data).metrics)
+    text.show("With 95% intervals:", *metrics, "", repr(results), "", f"Report: {results.folder}/report.html")
 
 
 @options.command(api.explain)

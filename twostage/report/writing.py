@@ -11,6 +11,7 @@ from twostage._runtime.files import locked, relative_location, replacing_togethe
 from twostage._runtime.messages import listed, log
 from twostage._runtime.outputs import require_replaceable
 from twostage.errors import TwostageError
+from twostage.formats import validation
 from twostage.formats.results import FILES, RESULTS, Results, read_results, write_results
 from twostage.report import manuscript
 from twostage.report.checklist import checklist
@@ -18,6 +19,7 @@ from twostage.report.escaping import markdown
 from twostage.report.methods import methods_paragraph
 from twostage.report.page import Page
 from twostage.report.pdf import as_pdf
+from twostage.report.validation_page import ValidationPage
 
 _FIRST_TEXTS = ("report.html", "table.csv", "table.md", "table.tex", "methods.md")
 """Those that releases before 0.2 wrote."""
@@ -45,15 +47,19 @@ def _signature(name: str) -> str:
 
 def _contents(results: Results) -> dict[str, bytes]:
     """Return the texts and figures, by their paths within the folder."""
-    page, tables = Page(results), manuscript.chosen_tables(results)
+    page: Page | ValidationPage
+    if results.data["stage"] == validation.STAGE:
+        page = ValidationPage(results)
+        tables, methods, texts = page.tables(), page.methods_paragraph(), {"table.csv": page.csv()}
+    else:
+        page, tables, methods = Page(results), manuscript.chosen_tables(results), methods_paragraph(results)
+        texts = {"table.csv": manuscript.as_csv(results), "checklist.md": checklist(results)}
     figures = page.main_figures()
-    texts = {
+    texts |= {
         "report.html": page.html(),
-        "table.csv": manuscript.as_csv(results),
         "table.md": "\n".join(map(manuscript.as_markdown, tables)),
         "table.tex": "\n".join([manuscript.LATEX_NEEDS, *map(manuscript.as_latex, tables)]),
-        "methods.md": markdown(methods_paragraph(results)) + "\n",
-        "checklist.md": checklist(results),
+        "methods.md": markdown(methods) + "\n",
         **{f"figures/{name}.svg": f"{_signature(f'{name}.svg')}{svg}\n" for name, svg in figures.items()},
     }
     pdfs = {f"figures/{name}.pdf": as_pdf(svg) for name, svg in figures.items()}
@@ -116,6 +122,10 @@ def redraw_report(results: Results, folder: Path, *, overwrite: bool) -> Results
     scored, held_out, data = results.load_scored(), results.held_out, results.data.copy()
     if "cache_location" in data:
         data["cache_location"] = relative_location(results.folder / data["cache_location"], folder)
+    if data["stage"] == validation.STAGE:
+        outside = validation.Validation.of(data).outside
+        locations = sorted(relative_location(results.folder / location, folder) for location in outside["locations"])
+        data = validation.with_outside(data, {**outside, "locations": locations})
 
     def check(earlier: Results) -> None:
         if earlier.data != data:
