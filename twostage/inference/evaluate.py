@@ -11,7 +11,7 @@ import numpy as np
 from twostage._runtime.files import relative_location
 from twostage.data.records import Dataset, announce
 from twostage.errors import ArgumentError, TwostageError
-from twostage.evaluation.classes import Merges
+from twostage.evaluation.classes import Merges, members_of
 from twostage.evaluation.cohorts import Cohort, labelled
 from twostage.evaluation.copies import first_copies, has_copies
 from twostage.evaluation.intervals import LEVEL, RESAMPLES, resample
@@ -122,7 +122,7 @@ def _protocol(request: Request, cohort: Cohort, rows: Predictions, classes: tupl
         "intervals": f"{LEVEL:.0%}, from {RESAMPLES:,} stratified bootstrap resamples of groups, "
         "widened for classes with few groups",
         "cautions": list(thin_cautions(rows, classes)),
-        "merge": dict(request.merge),
+        "merge": {name: [one for one, _ in members_of({name: members})] for name, members in request.merge.items()},
     }
     if has_copies(rows.pictures):
         protocol["weighting"] = (

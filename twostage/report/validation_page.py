@@ -58,7 +58,7 @@ class ValidationPage:
         yield "Its weights, decision rule and calibration were not changed."
         yield f"We scored {protocol['images']:,} {kind} ({_counted(protocol['counts'])})."
         for name, members in protocol["merge"].items():
-            yield f"The class {name} merges {listed(members.split(',') if isinstance(members, str) else members)}."
+            yield f"The class {name} merges {listed(members)}."
         if outside["model"]["classes"] != data["classes"]:
             yield "A merged class has the sum of its members' probabilities, and is called when one of them is."
         yield f"We looked for its training pictures, lesions and patients, and left out {outside['seen']:,} images."
