@@ -15,7 +15,7 @@ import numpy as np
 from twostage._runtime.files import StrPath
 from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
-from twostage.formats import hdf5, summary
+from twostage.formats import hdf5, summary, validation
 from twostage.formats.cache import read_cache
 from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
 from twostage.formats.predictions import AllPredictions, Images, images_named_in, prediction_lines, read_predictions
@@ -130,10 +130,10 @@ class Results:
         return summary.ranking_rows(self.data)
 
     def __repr__(self) -> str:
-        return summary.as_text(self.data)
+        return validation.as_text(self.data) if self.data["stage"] == validation.STAGE else summary.as_text(self.data)
 
-    def _repr_html_(self) -> str:
-        return summary.as_html(self.data)
+    def _repr_html_(self) -> str | None:
+        return None if self.data["stage"] == validation.STAGE else summary.as_html(self.data)
 
 
 def write_results(results: Results, folder: Path) -> None:
@@ -198,7 +198,8 @@ def read_results(source: StrPath) -> Results:
         return resolved.parent
 
     def scored() -> Scored:
-        folder, names = unchanged_folder(), [entry["name"] for entry in data["techniques"] if entry["validation"]]
+        folder = unchanged_folder()
+        names = [entry["name"] for entry in data["techniques"] if entry["validation"] or entry.get("test")]
         try:
             images = _read_images(data, folder)
             predictions = read_predictions(folder / PREDICTIONS, names, images, len(data["classes"]))

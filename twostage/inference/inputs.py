@@ -1,7 +1,8 @@
 """Reading what a model is applied to: one cache, or image files and folders."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from twostage._runtime.arrays import Floats
 from twostage._runtime.files import StrPath
@@ -30,24 +31,33 @@ def read_inputs(
     labels: StrPath | None,
     id_column: str | None,
     label_column: str | None,
+    metadata: StrPath | None = None,
+    group_column: str | None = None,
+    ask: bool = False,
+    check: Callable[[Dataset], None] = lambda dataset: None,
 ) -> Inputs:
-    """Return the rows of a cache, or embed images with the model's backbone."""
+    """Return the rows of a cache, or embed images with the model's backbone.
+
+    `check` sees the rows before any is embedded. `ask` is as for `relabel`.
+    """
     from twostage.backbones.presets import backbone_of
     from twostage.data.dataset import load_dataset, relabel
     from twostage.embedding.images import embed_dataset
 
+    tables: dict[str, Any] = {"labels": labels, "metadata": metadata}
+    tables |= {"id_column": id_column, "label_column": label_column, "group_column": group_column}
     if len(sources) == 1 and hdf5.looks_like(sources[0]):
         with blaming("inputs"):
             cache = read_cache(sources[0])
             model.embedder.require_same(cache.embedder, model.path, cache.path)
-        dataset = relabel(cache.dataset, labels=labels, id_column=id_column, label_column=label_column, ask=False)
+        dataset = relabel(cache.dataset, **tables, ask=ask and any(tables.values()))
+        check(dataset)
         fingerprints = Fingerprints.of(
             dataset, cache.fingerprints.hashes, cache.fingerprints.thumbnails, cache.fingerprints.signatures
         )
         return Inputs(dataset, fingerprints, cache.view_features, cache.searched)
     backbone_of(model.embedder, model.path)
-    dataset = load_dataset(
-        sources, labels=labels, parameter="inputs", id_column=id_column, label_column=label_column, ask=False
-    )
+    dataset = load_dataset(sources, **tables, parameter="inputs", ask=ask)
+    check(dataset)
     dataset, fingerprints, features, _ = embed_dataset(dataset, model.embedder, engine)
     return Inputs(dataset, fingerprints, features, None)
