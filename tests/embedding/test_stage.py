@@ -90,7 +90,8 @@ def test_split_folders_are_kept_as_the_split(images, embedded):
     cache = twostage.embed("set")
     parts = twostage.balance_all(cache, techniques="none", epochs=1).predictions["none"]
     assert set(parts["test"].ids) == set(embedded.dataset.ids[3::4])
-    assert set(parts["validation"].ids) == set(embedded.dataset.ids[2::4])
+    names, labels = embedded.dataset.ids[2::4], embedded.dataset.labels[2::4]
+    assert set(names[np.bincount(labels)[labels] > 3]) <= set(parts["validation"].ids) <= set(names)
     assert len(twostage.train(cache).trained_on.ids) == 45
 
 

@@ -61,12 +61,18 @@ def test_one_head_has_one_auc_and_it_is_that_of_the_written_probabilities(blobs,
     assert threshold["auc"] == pytest.approx(np.mean(aucs))
 
 
-@pytest.mark.parametrize(("thin", "options"), [(2, {}), (4, {}), (9, {"split": "80/20"})])
-def test_a_thin_class_is_set_apart_by_name_and_changes_nothing_else(thin, options, blobs, cache_of):
+def test_a_class_with_two_validation_images_is_trained_on_and_does_not_void_the_verdict(blobs, cache_of):
+    results = twostage.balance_all(cache_of(*blobs((900, 180, 9))), techniques=SOME, split="80/20")
+    assert results.data["classes"] == ["a", "b", "c"] and "to count in the ranking: c (2)" in repr(results)
+    assert results["none"]["validation"]["per_class"]["c"]["sensitivity"] is None and results.recommended
+
+
+@pytest.mark.parametrize("thin", [2, 4])
+def test_a_thin_class_is_set_apart_by_name_and_changes_nothing_else(thin, blobs, cache_of):
     features, labels = blobs((300, 60, thin), spread=1.5)
-    results = twostage.balance_all(cache_of(features, labels), techniques=SOME, **options)
+    results = twostage.balance_all(cache_of(features, labels), techniques=SOME)
     rest = cache_of(features[labels < 2], labels[labels < 2], name="rest")
-    expected = twostage.balance_all(rest, techniques=SOME, **options)
+    expected = twostage.balance_all(rest, techniques=SOME)
     assert results.verdict == expected.verdict and all(entry["status"] == "ok" for entry in results.techniques)
     assert results.data["protocol"]["thin_classes"] == {"c": thin} and f"c ({thin} groups)" in repr(results)
     assert results.data["protocol"]["losses"] == {"c": {"the class has too few groups to score": thin}}

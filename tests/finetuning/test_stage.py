@@ -79,7 +79,7 @@ def test_the_model_predicts_exports_and_embeds_and_its_images_are_never_scored(l
 
     cache = twostage.embed(lesions[0], labels=lesions[1], backbone=model)
     swept = twostage.balance_all(cache, techniques="none", folds=2, epochs=2)
-    assert set(swept.predictions["none"]["validation"].ids) == set(scored.ids)
+    assert set(scored.ids[scored.labels == 0]) <= set(swept.predictions["none"]["validation"].ids) <= set(scored.ids)
     assert twostage.train(cache).embedder.tuned.keys() == model.embedder.tuned.keys()
 
 

@@ -102,6 +102,8 @@ def test_jobs_and_the_other_techniques_change_no_number(counts, blobs, cache_of)
     for name, parts in together.predictions.items():
         alone = twostage.balance_all(cache, techniques=name, epochs=2, folds=3, jobs=1, output=name)
         np.testing.assert_array_equal(alone.predictions[name]["validation"].scores, parts["validation"].scores)
+        for results in alone, together:  # This one lower bound allows for picking among those that ran.
+            results[name]["validation"]["intervals"]["balanced_accuracy"][0] = None
         for key in ("training", "validation", "history", "counts_after", "note"):
             assert alone[name][key] == together[name][key]
 

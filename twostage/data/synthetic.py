@@ -40,7 +40,7 @@ def draw_lesions(folder: Path, seed: int, counts: dict[str, int] = COUNTS) -> tu
     random, lines = np.random.default_rng(seed), ["image,label"]
     for number, name in enumerate(random.permutation(np.repeat(list(counts), list(counts.values())))):
         traits = np.array([name == "ragged", name == "veiled"]) + random.normal(0, _OVERLAP, 2)
-        content, path = io.BytesIO(), folder / "images" / f"synthetic_{number:04}.jpg"
+        content, path = io.BytesIO(), folder / "images" / f"synthetic_{10_000 * seed + number:04}.jpg"
         Image.fromarray(_lesion(random, *np.maximum(traits + 0.3, 0))).save(content, "JPEG", quality=90)
         if not path.exists() or path.read_bytes() != content.getvalue():
             with replacing(path) as draft:

@@ -40,7 +40,7 @@ def metric_named(name: str, class_count: int) -> str:
     return key
 
 
-def _unknown(rows: Predictions, names: tuple[str, ...]) -> dict[str, Any]:
+def unknown_calls(rows: Predictions, names: tuple[str, ...]) -> dict[str, Any]:
     """Return what was predicted for each class that training lacked."""
     count = rows.scores.shape[1]
     calls = weighted_counts(rows.labels * count + rows.predicted, rows.weights, len(names) * count).reshape(-1, count)
@@ -118,7 +118,7 @@ def compare(
         estimates = Estimates(rows.known, weights, positive)
         metrics = estimates.stored(classes)
         if part == "test":
-            metrics["unknown_classes"] = _unknown(rows, tested.dataset.classes)
+            metrics["unknown_classes"] = unknown_calls(rows, tested.dataset.classes)
         entry.record[part] = metrics
         if part == "validation":
             validated[entry.record["name"]] = estimates

@@ -7,7 +7,7 @@ import numpy as np
 
 from twostage._runtime.arrays import Array
 from twostage._runtime.messages import listed
-from twostage.evaluation.copies import weighted_counts
+from twostage.evaluation.comparison import unknown_calls
 from twostage.evaluation.intervals import evaluate
 from twostage.evaluation.probabilities import brier, calibration_curve, decision_curve, sensitivity_at
 from twostage.formats.predictions import Predictions
@@ -23,13 +23,8 @@ def outside_metrics(
     """Return a sweep's test metrics, and those of the probabilities. `names` go on to classes that the model lacks."""
     known, count = rows.known, rows.scores.shape[1]
     judged = {names[label]: label for label in (range(count) if positive is None else [positive])}
-    calls = weighted_counts(rows.labels * count + rows.predicted, rows.weights, len(names) * count).reshape(-1, count)
     return evaluate(known, names[:count], positive, weights)[0] | {
-        "unknown_classes": {
-            name: dict(zip(names, called.tolist(), strict=False))
-            for name, called in zip(names[count:], calls[count:], strict=True)
-            if called.any()
-        },
+        "unknown_classes": unknown_calls(rows, names),
         "brier": brier(known, weights),
         "calibration": {name: calibration_curve(known, label) for name, label in judged.items()},
         "at_specificity": {name: sensitivity_at(known, label, specificity, weights) for name, label in judged.items()},

@@ -45,6 +45,11 @@ def header_of(
     if experiment.thin_classes:
         thin = listed([f"{name} ({groups} groups)" for name, groups in experiment.thin_classes.items()])
         protocol["cautions"].insert(0, f"Too thin to score, and left out: {thin}. To keep a class, --merge it.")
+    if experiment.unvalidated:
+        few = listed([f"{name} ({groups})" for name, groups in experiment.unvalidated.items()])
+        protocol["cautions"].insert(
+            0, f"Trained on, but with too few validation groups to count in the ranking: {few}."
+        )
     if lesions:
         count = picture_counts(lesions[0].dataset, lesions[0].pictures).sum()
         protocol["weighting"] = f"Each of the {count:,} lesions counts once, with the mean scores of its pictures."

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, Mask
+from twostage._runtime.arrays import Floats, Ints, Mask, strings
 from twostage._runtime.machine import free_memory
 from twostage._runtime.messages import log
 from twostage.data.records import Fingerprints, announce
@@ -55,19 +56,22 @@ class Experiment:
     """The classes that were left out as too thin to score, and their numbers of groups."""
     test: TestSet | None = None
 
+    @cached_property
+    def unvalidated(self) -> dict[str, int]:
+        """The classes that are trained on, but of which the split leaves too few groups to validate, and how many."""
+        groups = self.plan.validated_groups()
+        return _set_apart((groups > 0) & (groups < _LEAST_VALIDATED), groups, self.plan.cohort.dataset.classes)
+
     @property
     def cohorts(self) -> list[Cohort]:
         """The rows of the cache and, if there is one, of the test cache."""
         return [self.plan.cohort, self.test.cohort] if self.test else [self.plan.cohort]
 
 
-def _thin(cohort: Cohort, planned: SplitPlan | None = None) -> Mask:
-    """Return which classes have too few groups in all or, given a plan, to validate. Two classes always remain."""
-    thin = cohort.group_counts() < _LEAST_GROUPS
-    if planned:
-        validated = planned.validated_groups()
-        thin |= (validated > 0) & (validated < _LEAST_VALIDATED)
-    return thin if (~thin).sum() >= 2 else np.zeros_like(thin)
+def _set_apart(thin: Mask, groups: Ints, classes: Sequence[str]) -> dict[str, int]:
+    """Return the thin classes and their numbers of groups, or nothing unless two others remain."""
+    enough = np.count_nonzero(groups[~thin]) >= 2
+    return dict(compress(zip(classes, groups.tolist(), strict=True), thin)) if enough else {}
 
 
 def _test_cohort(test: Cache, classes: ClassOptions, training: Cohort, positive: int | None) -> Cohort:
@@ -110,18 +114,10 @@ def prepare(
     cohort = trainable(everything, cache.path, classes.merge, classes.drop, held_out)
     cohort = trainable_without_absurd(cohort, cache.view_features, cache.path)
     seen = everything.shared_with(cache.embedder.seen) != "" if cache.embedder.seen else None
-    thin_classes: dict[str, int] = {}
-
-    def without_thin(own: Cohort, thin: Mask) -> Cohort:
-        thin_classes.update(compress(zip(own.dataset.classes, own.group_counts().tolist(), strict=True), thin))
-        return own.without_classes(thin, THIN)
-
-    if comparing:
-        cohort = without_thin(cohort, _thin(cohort))
+    groups = cohort.group_counts()
+    thin = _set_apart((groups < _LEAST_GROUPS) & comparing, groups, cohort.dataset.classes)
+    cohort = cohort.without_classes(np.isin(strings(cohort.dataset.classes), list(thin)), THIN) if thin else cohort
     planned = plan(cohort, protocol, None if seen is None else seen[cohort.rows])
-    if comparing and (thin := _thin(planned.cohort, planned)).any():
-        cohort = without_thin(cohort, thin)
-        planned = plan(cohort, protocol, None if seen is None else seen[cohort.rows])
     seen, cohort = None if seen is None else seen[cohort.rows], planned.cohort
     if seen is not None and seen.any():
         unscored = f"; the {seen.sum():,} images whose picture, lesion or patient the backbone has seen only train"
@@ -133,10 +129,10 @@ def prepare(
         cache.embedder, cohort.dataset.classes, cohort.select(cache.view_features), cohort.dataset.labels, threads
     )
     if not test:
-        return Experiment(cache, training_data, planned, protocol, classes, positive, thin_classes)
+        return Experiment(cache, training_data, planned, protocol, classes, positive, thin)
     if any("test" in fold.scored for fold in planned.folds):
         raise ArgumentError("the split has a test part, and --test names another. Use --folds 5 or --split 80/20.")
     tested = _test_cohort(test, classes, cohort, positive)
     planned.folds.append(Fold(0, 0, np.arange(len(cohort.rows)), {"test": np.arange(len(tested.rows))}))
     test_set = TestSet(test, tested, tested.select(test.view_features))
-    return Experiment(cache, training_data, planned, protocol, classes, positive, thin_classes, test_set)
+    return Experiment(cache, training_data, planned, protocol, classes, positive, thin, test_set)

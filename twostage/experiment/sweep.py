@@ -12,7 +12,7 @@ import numpy as np
 
 from twostage._runtime.messages import log, progress
 from twostage._runtime.threads import one_thread
-from twostage._runtime.workers import workers
+from twostage._runtime.workers import Pool, workers
 from twostage.auditing.shortcuts import with_shortcuts
 from twostage.errors import TwostageError
 from twostage.evaluation.calibration import with_calibration
@@ -50,7 +50,7 @@ def require_sweep_of(cache: Cache, earlier: Results) -> None:
 
 
 def _run(
-    context: SweepContext, candidates: Sequence[Candidate], positions: list[int], store: FitStore, scheduler: str | None
+    context: SweepContext, candidates: Sequence[Candidate], positions: list[int], store: FitStore, pool: Pool
 ) -> TaskResults:
     """Return every task's result, running only those that are not in the store."""
     done = {(c.name, at): kept for c in candidates for at in positions if (kept := store.get(c.name, at))}
@@ -59,8 +59,7 @@ def _run(
     if done:
         log.info(f"Reusing {len(done):,} finished fits; {len(tasks):,} to run.")
     data, graph, techniques = context.training_data, None, [candidate.technique for candidate, _ in tasks]
-    with one_thread(samplers=any(t.sampler for t in techniques)), workers(data.threads, scheduler) as pool:
-        pool.share(context)
+    with one_thread(samplers=any(t.sampler for t in techniques)):
         if any(technique.all_pairs for technique in techniques):
             basis = data.neighbor_index.basis
             graph = store.graph(lambda: neighbour_graph(basis, data.threads, pool, compare_blocks, context))
@@ -85,7 +84,10 @@ def _parts(
             own = experiment.cohorts[is_apart].predictions(rows, decision, mean, fold.repeat, fold.number)
             pieces.setdefault(part, []).append(pooled_by_lesion(own, lesions[is_apart].pictures) if lesions else own)
     with one_thread():
-        return with_calibration({part: Predictions.pooled(listed) for part, listed in pieces.items()})
+        parts = with_calibration({part: Predictions.pooled(listed) for part, listed in pieces.items()})
+    if apart := [experiment.training_data.classes.index(name) for name in experiment.unvalidated]:
+        parts["validation"] = parts["validation"][~np.isin(parts["validation"].labels, apart)]
+    return parts
 
 
 def _pooled(experiment: Experiment, candidate: Candidate, results: TaskResults, lesions: Lesions | None) -> Evaluated:
@@ -175,26 +177,28 @@ def sweep(
     folds, count = [*plan.folds, *chain(*smaller.values())], len(plan.folds)
     context = SweepContext(data, folds, count, experiment.protocol, plan.cohort.pictures, test_features, projection)
     store = FitStore(folder, experiment, candidates)
-    done = _run(context, candidates, [*range(count), LEAKY] if leaky else [*range(count)], store, scheduler)
-    lesions = list(map(counting_lesions, experiment.cohorts)) if unit == "lesion" else None
-    cohorts, names = lesions or experiment.cohorts, {c.technique.name: c.name for c in reversed(candidates)}
-    results = compare(
-        [_pooled(experiment, candidate, done, lesions) for candidate in candidates],
-        cohorts[0],
-        cohorts[1] if test else None,
-        header={**header_of(experiment, candidates, folder, rank_by, lesions, leaky), "map": points},
-        positive=experiment.positive,
-        baselines=[names[baseline] for baseline in BASELINES if baseline in names],
-        unbalanced=names.get("none"),
-        simplest_first=[candidate.name for candidate in sorted(candidates, key=_complexity)],
-        by=by,
-        threads=data.threads,
-    )
-    results = with_shortcuts(results, plan, experiment.positive)
-    chosen = next((candidate for candidate in candidates if candidate.name == results.recommended), None)
-    if chosen:
+    with workers(data.threads, scheduler) as pool:
+        pool.share(context)
+        done = _run(context, candidates, [*range(count), LEAKY] if leaky else [*range(count)], store, pool)
+        lesions = list(map(counting_lesions, experiment.cohorts)) if unit == "lesion" else None
+        cohorts, names = lesions or experiment.cohorts, {c.technique.name: c.name for c in reversed(candidates)}
+        results = compare(
+            [_pooled(experiment, candidate, done, lesions) for candidate in candidates],
+            cohorts[0],
+            cohorts[1] if test else None,
+            header={**header_of(experiment, candidates, folder, rank_by, lesions, leaky), "map": points},
+            positive=experiment.positive,
+            baselines=[names[baseline] for baseline in BASELINES if baseline in names],
+            unbalanced=names.get("none"),
+            simplest_first=[candidate.name for candidate in sorted(candidates, key=_complexity)],
+            by=by,
+            threads=data.threads,
+        )
+        results = with_shortcuts(results, plan, experiment.positive)
+        chosen = next((candidate for candidate in candidates if candidate.name == results.recommended), None)
         positions = range(count, len(folds))
-        done = _run(context, [chosen], [*positions], store, scheduler) if smaller else {}
+        done = _run(context, [chosen], [*positions], store, pool) if chosen and smaller else {}
+    if chosen:
         _add_curve(results, experiment, smaller, [done[chosen.name, at] for at in positions], lesions)
         command = shlex.join(["twostage", "train", str(experiment.cache.path), "--from", str(folder)])
         results.data["advice"].append(f"Next, make the model: `{command}`")

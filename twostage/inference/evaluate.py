@@ -28,7 +28,7 @@ from twostage.inference.merging import ClassMerge
 from twostage.inference.predict import apply_model
 from twostage.inference.scoring import Scorable, scorable
 
-SEEN = "the model was trained on its picture, lesion or patient"
+SEEN = "the model was trained on its picture, id, lesion or patient"
 _SHIFTED = (
     "As a whole, these images are unlike those that the model was trained on, as with another camera, clinic or "
     "preparation. For this source, go by these scores and not by those on the model's card."
@@ -98,7 +98,8 @@ def _new_images(found: Scorable, model: Model, known_classes: int) -> Cohort:
     if not (cohort.dataset.labels < known_classes).any():
         why = "".join(f" Left out {n:,}: {reason}." for reason, n in Counter(item.reason for item in gone).items())
         raise TwostageError(
-            f"no labelled image of its classes is new to {model.path}.{why} Name images that it was not trained on."
+            f"no labelled image of its classes is new to {model.path}.{why} Name images that it was not trained on, "
+            "and rename files that only happen to share a name with those."
         )
     announce(gone)
     return cohort
