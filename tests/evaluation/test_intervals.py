@@ -83,3 +83,11 @@ def test_differences_keep_to_their_range_and_are_never_certain():
     one, other = scored({"a": 50, "b": -50}, (200, 2)).values()
     _, lows, highs = differences([one, other, one], "balanced_accuracy")
     assert lows.min() >= -1 and highs.max() <= 1 and (highs > lows).all()
+
+
+def test_guessing_among_many_thin_classes_is_seldom_above_chance():
+    random, above = np.random.default_rng(0), 0
+    for _ in range(300):
+        rows = drawn(random, (200, 40, 12, 8, 5, 5, 5), 0)
+        above += Estimates(rows, resample(rows, 0, 20), None).interval("balanced_accuracy", 3)[0] > 1 / 7
+    assert above <= 2

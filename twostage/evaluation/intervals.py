@@ -111,10 +111,9 @@ class Estimates:
         """Return an overall metric's interval, z standard errors wide on each side."""
         draws = self.overall[metric]
         if metric in ("balanced_accuracy", "macro_recall"):
-            # The classes' own intervals are combined by MOVER (Zou and Donner 2008).
-            recalls = self._per_class["sensitivity"][self.scored, :1]
-            gaps = np.array([self._class_interval("sensitivity", label, z) for label in self.scored]) - recalls
-            below, above = np.linalg.norm(gaps, axis=0) / len(gaps)
+            # A thin class's own interval soon meets 0 or 1 and stops growing, so the plain one is also stretched.
+            plain = Z / self.widening
+            below, above = np.maximum(self._recall_gaps(z), self._recall_gaps(plain) * z / plain)
             return max(draws[0] - below, 0), min(draws[0] + above, 1)
         if metric == "auc":
             labels = self.scored if self._positive is None else [self._positive]
@@ -123,6 +122,11 @@ class Estimates:
         if metric in _OF_ALL_ROWS:
             return self._of_share(draws, _Size(*self._sizes.sum(axis=0)), z)
         return self._of_draws(draws, self.step(metric), range_of(metric), z)
+
+    def _recall_gaps(self, z: float) -> Floats:
+        """Return how far the mean recall's interval reaches down and up, by MOVER (Zou and Donner 2008)."""
+        ends = np.array([self._class_interval("sensitivity", label, z) for label in self.scored])
+        return np.linalg.norm(ends - self._per_class["sensitivity"][self.scored, :1], axis=0) / len(ends)
 
     def _class_interval(self, metric: str, label: int, z: float = Z) -> Interval:
         draws, own, everyone = self._per_class[metric][label], self._sizes[label], self._sizes.sum(axis=0)
