@@ -114,6 +114,7 @@ class Estimates:
             # A thin class's own interval soon meets 0 or 1 and stops growing, so the plain one is also stretched.
             plain = Z / self.widening
             below, above = np.maximum(self._recall_gaps(z), self._recall_gaps(plain) * z / plain)
+            below = max(below, z * self.step(metric))
             return max(draws[0] - below, 0), min(draws[0] + above, 1)
         if metric == "auc":
             labels = self.scored if self._positive is None else [self._positive]
