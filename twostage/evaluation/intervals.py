@@ -70,6 +70,11 @@ def student(z: float, freedom: float) -> float:
     return float(-stdtrit(max(freedom, _LEAST_FREEDOM), ndtr(-z)))
 
 
+def freedom_of(groups: Floats) -> float:
+    """Return Satterthwaite's degrees of freedom for a mean of shares of so many groups. The smallest set it."""
+    return float((1 / groups).sum() ** 2 / (1 / (groups**2 * np.maximum(groups - 1, 1))).sum())
+
+
 class _Size(NamedTuple):
     """How many independent cases some rows are worth: if a group's rows all go together, and if none do."""
 
@@ -96,9 +101,8 @@ class Estimates:
 
     @property
     def freedom(self) -> float:
-        """Satterthwaite's degrees of freedom for a mean over classes, which the rarest classes' groups set."""
-        groups = self._sizes[self.scored, 0]
-        return float((1 / groups).sum() ** 2 / (1 / (groups**2 * np.maximum(groups - 1, 1))).sum())
+        """The degrees of freedom of a mean over the classes."""
+        return freedom_of(self._sizes[self.scored, 0])
 
     def step(self, metric: str) -> float:
         """Return about how far one group can move a metric. No standard error is taken to be smaller."""

@@ -12,7 +12,7 @@ from twostage._runtime.messages import log
 from twostage.data.records import Dataset
 from twostage.errors import ArgumentError
 from twostage.evaluation.copies import first_copies
-from twostage.evaluation.intervals import LEVEL, evaluate, widening_of
+from twostage.evaluation.intervals import LEVEL, evaluate, freedom_of, widening_of
 from twostage.evaluation.splits import column_of
 from twostage.formats.predictions import Predictions
 from twostage.formats.schema import Part
@@ -174,9 +174,7 @@ def _gap(
     first, second = (np.mean([recall.draws for recall in side], axis=0) for side in sides)
     both = [*sides[0], *sides[1]]
     variance = np.nanvar((first - second)[1:]) + sum(recall.unseen_variance for recall in both) / len(classes) ** 2
-    sizes = np.array([recall.groups for recall in both], float)
-    # Satterthwaite's degrees of freedom, which the smallest counts set.
-    freedom = (1 / sizes).sum() ** 2 / (1 / (sizes**2 * (sizes - 1))).sum()
+    freedom = freedom_of(np.array([recall.groups for recall in both], float))
     margin = widening * float(-stdtrit(freedom, tail) * np.sqrt(variance * (1 + 1 / freedom)))
     difference = float(abs(first[0] - second[0]))
     higher, lower = pair if first[0] >= second[0] else pair[::-1]
