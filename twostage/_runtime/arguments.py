@@ -106,7 +106,7 @@ _KINDS: list[tuple[Callable[[Any], Any], str, str]] = [
     (_real, "a number", "gamma lr specificity"),
     (_flag, "True or False", "all_rows leaky learning_curve overwrite"),
     (_text, "text", "name scheduler"),
-    (_word, "text", "engine format head rank_by recipe unit"),
+    (_word, "text", "engine format head precision rank_by recipe unit"),
     (_name, "a name", "group_column id_column label_column positive split_column"),
     (_names, "one or more names", "by drop_class heads run"),
     (_merges, 'a dict such as {"malignant": ["MEL", "BCC"]}', "merge"),
