@@ -34,12 +34,12 @@ print("rate", 2 * count / (time.perf_counter() - started))
 def agreement(options):
     """Compare the compiled engine's features with those that timm and transformers gave for the same pixels."""
     from twostage.backbones.engines import Engine
-    from twostage.backbones.presets import embedder_named
+    from twostage.backbones.presets import PRESETS
 
     reference = np.load(REFERENCE / "features.npz")
     pixels = runpy.run_path(str(REFERENCE / "pixels.py"))["drawn_pixels"]()
     for backbone in (name for name in reference if name not in ("pixels_sha256", "versions")):
-        ours = Engine(embedder_named(backbone, 1), "compiled", len(pixels), 1).start()[0](pixels)
+        ours = Engine(PRESETS[backbone].embedder(1), "compiled", len(pixels), 1).start()[0](pixels)
         theirs = reference[backbone]
         cosines = (ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
         yield backbone, f"{cosines.min():.6f}"

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 import twostage
 from twostage._runtime.machine import cores
 from twostage.backbones.engines import Engine
-from twostage.backbones.presets import embedder_named
+from twostage.backbones.naming import embedder_named
 
 OPERATIONS = {"mobilenetv2": 0.60e9, "resnet50": 8.18e9}  # floating-point operations for one image
 SAMPLE = {"mobilenetv2": 500, "resnet50": 50}  # how many images each core runs when the bare engine is timed
@@ -72,7 +72,7 @@ def on_every_core(work):
 
 def engine_seconds(backbone, images):
     """Return how long the bare engine takes for that number of images, when they are already in memory."""
-    engine = Engine(embedder_named(backbone, 1), "litert", images, cores()).start()[0]
+    engine = Engine(embedder_named(backbone), "litert", images, cores()).start()[0]
     pixels = np.random.default_rng(0).integers(256, size=(SAMPLE[backbone], 224, 224, 3), dtype=np.uint8)
     return on_every_core(lambda: engine(pixels)) * images / len(pixels) / cores()
 

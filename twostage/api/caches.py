@@ -12,7 +12,6 @@ from twostage._runtime.machine import threads_for
 from twostage._runtime.messages import log
 from twostage._runtime.outputs import protect_inputs
 from twostage.api.common import (
-    DEFAULT_BACKBONE,
     Paths,
     as_list,
     name_of,
@@ -37,8 +36,9 @@ def embed(
     *,
     labels: StrPath | None = None,
     metadata: StrPath | None = None,
-    backbone: StrPath = DEFAULT_BACKBONE,
-    views: int = 1,
+    backbone: StrPath | None = None,
+    views: int | None = None,
+    precision: str = "auto",
     output: StrPath | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
@@ -57,10 +57,13 @@ def embed(
         A CSV, TSV or xlsx table of labels. Without it, folder names are the classes.
     metadata : path, optional
         A second table, with lesion and patient ids, age and so on.
-    backbone : str, path or Model
-        A preset such as "resnet50", or a model whose backbone to use.
-    views : {1, 8}
-        With 8, every flip and quarter turn is embedded.
+    backbone : str, path, Model or Cache, optional
+        A preset such as "resnet50", "timm:NAME", a .keras or .tflite file, or a model or cache whose backbone to use.
+        By default, a new cache gets "mobilenetv2-lesion" and an existing one keeps its own.
+    views : {1, 2, 4, 8}, optional
+        How many quarter turns and flips of each image to embed. By default, 1 or as many as the cache holds.
+    precision : {"auto", "float32"}
+        By default, a new cache gets eight-bit weights where they are faster, and an existing one keeps its own.
     output : path, optional
         The cache. By default it is cache/NAME.h5, after the first of `images`, or the cache that was given.
     id_column, label_column : str, optional
@@ -87,8 +90,8 @@ def embed(
     """
     from twostage.auditing.corrections import given_back
     from twostage.auditing.relabelling import relabel_cache
-    from twostage.backbones.presets import embedder_named
     from twostage.data.dataset import load_dataset, relabel
+    from twostage.embedding.choosing import embedder_for
     from twostage.embedding.stage import update_cache
 
     sources = as_list(images)
@@ -102,15 +105,16 @@ def embed(
     if len(sources) == 1 and hdf5.looks_like(sources[0]) and not sources[0].is_dir():
         if not labels:
             raise ArgumentError(f"{sources[0]} is not an image. To give a cache other labels, add --labels.", "images")
-        if (str(backbone), views) != (DEFAULT_BACKBONE, 1):
-            raise ArgumentError("a cache keeps its --backbone and --views. To change them, name its images.", "images")
+        if (backbone, views, precision) != (None, None, "auto"):
+            message = "a cache keeps its --backbone, --views and --precision. To change them, name its images."
+            raise ArgumentError(message, "images")
         path = Path(output or sources[0])
         protect_inputs(path, [labels, metadata])
         return relabel_cache(
             sources[0], path, lambda rows: given_back(relabel(rows, **tables), sources[0]), overwrite=overwrite
         )
-    embedder = embedder_named(backbone, views)
     path = Path(output or caches.FOLDER / f"{name_of(sources[0])}.h5")
+    embedder = embedder_for(path, backbone, views, precision, engine, scheduler)
     dataset = given_back(load_dataset(sources, **tables), path)
     protect_inputs(path, [labels, metadata, backbone, *(dataset.paths if overwrite else ())])
     if len(dataset.classes) == 1:

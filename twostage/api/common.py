@@ -18,7 +18,6 @@ from twostage.formats.results import Results
 
 Paths = StrPath | Iterable[StrPath]
 Names = str | Iterable[str]
-DEFAULT_BACKBONE = "mobilenetv2"
 
 
 def as_list(converted: Any) -> list[Any]:

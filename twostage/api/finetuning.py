@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from twostage._runtime.arguments import command, command_line
 from twostage._runtime.files import StrPath, locked
 from twostage.api.common import (
@@ -14,6 +16,7 @@ from twostage.api.common import (
 )
 from twostage.errors import ArgumentError
 from twostage.formats import results as stored
+from twostage.formats.embedder import FLOAT32
 from twostage.formats.results import Results
 
 
@@ -80,14 +83,18 @@ def finetune(
     """
     given = dict(locals())
     from twostage.auditing.corrections import given_back
-    from twostage.backbones.presets import backbone_of, embedder_named
+    from twostage.backbones.naming import embedder_named
+    from twostage.backbones.presets import backbone_of
     from twostage.data.dataset import load_dataset
     from twostage.evaluation.splits import SplitProtocol
     from twostage.finetuning.recipes import BACKBONE_RECIPES
     from twostage.finetuning.runs import runs_named
     from twostage.heads.recipes import recipe_named
 
-    sources, network, runs = as_list(images), backbone_of(embedder_named(backbone, 1)), runs_named(as_list(run), gamma)
+    sources, runs = as_list(images), runs_named(as_list(run), gamma)
+    network = backbone_of(replace(embedder_named(backbone), precision=FLOAT32))
+    if network.origin:
+        raise ArgumentError("--backbone must be a preset here. `embed` takes your own backbone, and leaves it frozen.")
     if network.weights.tuned:
         raise ArgumentError("--backbone names a model that is fine-tuned already. Start from resnet50 or mobilenetv2.")
     settings = recipe_named(recipe, BACKBONE_RECIPES, epochs=epochs, lr=lr, batch_size=batch_size)

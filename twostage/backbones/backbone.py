@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from twostage._runtime.arrays import Floats
-from twostage.formats.embedder import Embedder
+from twostage.formats.embedder import FLOAT32, Embedder, Origin
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -14,14 +14,17 @@ class Preprocessing:
     """The whole image is resized to a square, scaled to [0, 1] and standardised by channel."""
 
     size: int = 224
-    mean: tuple[float, float, float] = _IMAGENET[0]
-    deviation: tuple[float, float, float] = _IMAGENET[1]
+    mean: tuple[float, ...] = _IMAGENET[0]
+    deviation: tuple[float, ...] = _IMAGENET[1]
+    """Both are empty for a network that scales its pixels itself."""
 
     def __str__(self) -> str:
         """Return the description that caches store and compare, so its wording must not change."""
         scaling = f"mean {self.mean} and deviation {self.deviation}"
         if (self.mean, self.deviation) == _IMAGENET:
             scaling = "ImageNet mean and deviation"
+        elif not self.mean:
+            scaling = "RGB from 0 to 255"
         return f"whole image, upright, bicubic to {self.size}x{self.size}, {scaling}"
 
 
@@ -30,15 +33,18 @@ class Pooling(StrEnum):
 
     LAST = "the last layer"
     LAYERS = "several depths"
+    LESION = "several depths, over the lesion"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Weights:
-    """Published weights on the Hugging Face hub, or the fine-tuned ones that replace them."""
+    """Weights, known by their digest: a preset's on the Hugging Face hub, a user's own, or fine-tuned ones."""
 
-    repository: str
-    revision: str
+    repository: str = ""
+    revision: str = ""
     sha256: str
+    local_name: str = ""
+    """What a preset's file is called in a user's folder of weights."""
     tuned: dict[str, Floats] = field(default_factory=dict, compare=False, repr=False)
 
 
@@ -48,13 +54,15 @@ class Backbone:
 
     name: str
     architecture: str
-    """The module of this package whose `network` function builds it."""
+    """The module of this package whose `network` function builds it. For a user's own backbone, its kind."""
     weights: Weights
     width: int
     preprocessing: Preprocessing = Preprocessing()
     pooling: Pooling = Pooling.LAST
-    precision: str = "float32"
-    """Of the weights that a CPU runs."""
+    precision: str = FLOAT32
+    eight_bit_layers: str = ""
+    """A pattern for the names of the layers that lose no accuracy in eight bits."""
+    origin: Origin | None = None
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -68,4 +76,6 @@ class Backbone:
             preprocessing=str(self.preprocessing),
             views=views,
             width=self.width,
+            precision=self.precision,
+            origin=self.origin,
         )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from twostage._runtime.arrays import Floats, Images, Pixels
+from twostage.backbones.batches import full_batches
 from twostage.backbones.layers import keras
 from twostage.backbones.runtime import muted
 
@@ -34,10 +35,7 @@ class Compiled:
 
     def __call__(self, pixels: Images) -> Floats:
         pending = []
-        for start in range(0, len(pixels), self._batch):
-            batch = np.asarray(pixels[start : start + self._batch])
-            if len(batch) < self._batch:
-                batch = np.concatenate([batch, np.zeros((self._batch - len(batch), *batch.shape[1:]), np.uint8)])
+        for batch in full_batches(pixels, self._batch):
             with self._turn:
                 pending.append(self._call(batch))
         return np.concatenate([np.asarray(features) for features in pending])[: len(pixels)]

@@ -13,11 +13,12 @@ from twostage._runtime.files import replacing
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.layers import keras
 from twostage.backbones.litert import interpreter_of
-from twostage.backbones.litert_signatures import with_signature
+from twostage.backbones.litert_editing import with_eight_bit_weights, with_signature
 from twostage.backbones.networks import build_network
 from twostage.data.images import THUMBNAIL
 from twostage.data.views import views
 from twostage.errors import TwostageError
+from twostage.formats.embedder import INT8
 from twostage.formats.familiarity import contrast
 from twostage.formats.model import Layer, Model
 
@@ -29,8 +30,8 @@ _PLAIN_OUTPUTS = 2
 """Programs unpack exactly two outputs from an exported file, so only `classify` gives the third."""
 
 
-def _write_litert(network: Any, path: Path, *, is_export: bool = False) -> None:
-    """Convert for one image at a time, and raise an error unless the result agrees with Keras."""
+def _write_litert(network: Any, backbone: Backbone, path: Path, *, is_export: bool = False) -> None:
+    """Convert for one image at a time, at the backbone's precision. In float32 the result must agree with Keras."""
     import tensorflow as tf
 
     # With the weights passed in as constants, the graph holds no variables for the converter to freeze.
@@ -46,21 +47,23 @@ def _write_litert(network: Any, path: Path, *, is_export: bool = False) -> None:
     content = tf.lite.TFLiteConverter.from_concrete_functions([function]).convert()
     blocks = np.arange(shape[1]) // 16
     pixels = np.random.default_rng(0).integers(64, 192, shape, np.uint8)[:, blocks][:, :, blocks]
-    path.write_bytes(with_signature(content, _CLASSIFY, _OUTPUTS, _PLAIN_OUTPUTS) if is_export else content)
-    interpreter = interpreter_of(path)
+    interpreter = interpreter_of(content)
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pixels)
     interpreter.invoke()
     from_keras = tf.nest.flatten(function(pixels))[:_PLAIN_OUTPUTS]
-    for output, expected in zip(interpreter.get_output_details(), from_keras, strict=True):
+    for output, expected in zip(interpreter.get_output_details(), from_keras, strict=False):
         error = np.linalg.norm(interpreter.get_tensor(output["index"]) - expected) / np.linalg.norm(expected)
         if not error < _TOLERANCE:
             raise TwostageError(f"the converted network differs from Keras's by {error:.1e}, so it was not kept.")
+    if backbone.precision == INT8:
+        content = with_eight_bit_weights(content, backbone.eight_bit_layers)
+    path.write_bytes(with_signature(content, _CLASSIFY, _OUTPUTS, _PLAIN_OUTPUTS) if is_export else content)
 
 
 def convert_network(backbone: Backbone, path: Path) -> None:
     """Write the network that the CPU engine runs."""
     with replacing(path) as draft:
-        _write_litert(build_network(backbone), draft)
+        _write_litert(build_network(backbone), backbone, draft)
 
 
 def _dense(inputs: Any, weights: Layer) -> Any:
@@ -98,7 +101,7 @@ def export_model(model: Model, backbone: Backbone, path: Path, attached: Mapping
     classifier = _classifier(model, backbone)
     with replacing(path) as draft:
         if path.suffix == ".tflite":
-            _write_litert(classifier, draft, is_export=True)
+            _write_litert(classifier, backbone, draft, is_export=True)
         else:
             pixels = keras.Input(backbone.input_shape, dtype="uint8", name="pixels")
             keras.Model(pixels, _named(classifier(pixels)[:_PLAIN_OUTPUTS]), name="twostage").save(draft)

@@ -11,14 +11,17 @@ from twostage._runtime.arrays import Floats, Images
 from twostage._runtime.memo import Memo
 from twostage._runtime.messages import log
 from twostage.backbones.backbone import Backbone
-from twostage.backbones.litert import LiteRT
+from twostage.backbones.litert import LiteRT, converted
 from twostage.backbones.presets import backbone_of
-from twostage.backbones.runtime import gpu, has_driver, load_keras
+from twostage.backbones.runtime import gpu, has_driver, is_quick_in_eight_bits, load_keras
+from twostage.backbones.weights import weights_file
 from twostage.data.images import UnreadableImage, read_image
 from twostage.data.views import views
 from twostage.errors import ArgumentError, TwostageError
 from twostage.formats.cache import Embedded
-from twostage.formats.embedder import Embedder
+from twostage.formats.embedder import FLOAT32, INT8, Embedder
+
+Network = Callable[[Images], Floats]
 
 ENGINES = ("auto", "litert", "compiled")
 _GPU_BATCH, _CPU_BATCH = 32, 8
@@ -26,6 +29,22 @@ _VIEWS_A_TASK = 32
 """A task decodes this many views and then embeds them. Alternating more often would thrash the CPU's caches."""
 _WORTH_A_GPU = 256
 """A CPU embeds fewer images than this in the time that a GPU takes to compile."""
+
+
+def fastest_precision(lowest: str, engine: str) -> str:
+    """Return the precision that this machine runs fastest, of float32 and the lowest that is allowed."""
+    if lowest == FLOAT32 or engine == "compiled" or not (is_quick_in_eight_bits() and find_spec("ai_edge_litert")):
+        return FLOAT32
+    return FLOAT32 if engine == "auto" and gpu() else lowest
+
+
+def cpu_network(backbone: Backbone) -> Network:
+    """Return a function from pixels to features that uses one core for each thread that calls it."""
+    if backbone.architecture == "timm":
+        from twostage.backbones.own.timm_models import TimmNetwork
+
+        return TimmNetwork(backbone)
+    return LiteRT(weights_file(backbone) if backbone.architecture == "tflite" else converted(backbone))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +65,7 @@ class Engine:
     def backbone(self) -> Backbone:
         return backbone_of(self.embedder)
 
-    def start(self) -> tuple[Callable[[Images], Floats], int]:
+    def start(self) -> tuple[Network, int]:
         """Return the function from pixels to features, and the size of its batches."""
         return self._started.get(None, self._start)
 
@@ -58,23 +77,51 @@ class Engine:
             yield paths[start : start + size]
             start += size
 
-    def _start(self) -> tuple[Callable[[Images], Floats], int]:
+    def _start(self) -> tuple[Network, int]:
+        if self.backbone.architecture == "timm":
+            return self._in_pytorch()
+        if self.backbone.architecture == "tflite" or self.backbone.precision == INT8:
+            if self.choice == "compiled":
+                raise ArgumentError(f"--engine must be auto or litert for {self.embedder}, which only LiteRT runs.")
+            return self._on_cpu("LiteRT")
         few = self.images * self.embedder.views < _WORTH_A_GPU and find_spec("ai_edge_litert")
         card = None if self.choice == "litert" or (self.choice == "auto" and few) else gpu()
         if card or self.choice == "compiled":
-            from twostage.backbones.compiled import Compiled
-            from twostage.backbones.networks import build_network
+            return self._compiled(card[0] if card else None)
+        return self._on_cpu("LiteRT")
 
-            where = f"half precision on {card[0]}" if card else "float32 on the CPU"
-            log.info(f"Engine: compiled (XLA under {load_keras().backend.backend()}), {where}.")
-            batch = _GPU_BATCH if card else _CPU_BATCH
-            return Compiled(build_network(self.backbone, "mixed_float16" if card else "float32"), batch), batch
-        if self.choice == "auto" and not few and has_driver():
-            log.warning("There is an NVIDIA GPU, but Keras cannot use it. Install twostage with its `gpu` extra.")
-        threads = min(self.threads, self.images)
-        engine = LiteRT(self.backbone)
-        log.info(f"Engine: LiteRT, {self.backbone.precision} on {threads} CPU core{'s' * (threads > 1)}.")
-        return engine, 1
+    def _on_cpu(self, library: str) -> tuple[Network, int]:
+        network, threads = cpu_network(self.backbone), min(self.threads, self.images)
+        precision = "eight bits" if self.backbone.precision == INT8 else FLOAT32
+        if self.backbone.architecture == "tflite":
+            precision = "the file's own precision"
+        log.info(f"Engine: {library}, {precision} on {threads} CPU core{'s' * (threads > 1)}.")
+        if library == "LiteRT" and self.choice == "auto" and self.images >= _WORTH_A_GPU and has_driver():
+            if not gpu():
+                log.warning("There is an NVIDIA GPU, but Keras cannot use it. Install twostage with its `gpu` extra.")
+            elif self.backbone.precision == INT8:
+                log.warning("Eight-bit rows are made on the CPU. For the GPU, add --precision float32 --overwrite.")
+        return network, 1
+
+    def _compiled(self, card: str | None) -> tuple[Network, int]:
+        from twostage.backbones.compiled import Compiled
+        from twostage.backbones.networks import build_network
+
+        is_half = card and not self.backbone.origin  # A user's layers keep the precision that they were saved with.
+        where = f"{'half precision' if is_half else FLOAT32} on {card or 'the CPU'}"
+        log.info(f"Engine: compiled (XLA under {load_keras().backend.backend()}), {where}.")
+        batch = _GPU_BATCH if card else _CPU_BATCH
+        return Compiled(build_network(self.backbone, "mixed_float16" if is_half else FLOAT32), batch), batch
+
+    def _in_pytorch(self) -> tuple[Network, int]:
+        from twostage.backbones.own.timm_models import TimmNetwork, torch_gpu
+
+        if self.choice != "auto":
+            raise ArgumentError(f"--engine must be auto for {self.backbone.name}, which only PyTorch runs.")
+        if not (card := torch_gpu()):
+            return self._on_cpu("PyTorch")
+        log.info(f"Engine: PyTorch, half precision on {card}.")
+        return TimmNetwork(self.backbone, _GPU_BATCH), _GPU_BATCH
 
 
 def embed_files(engine: Engine, paths: Sequence[str]) -> dict[str, Embedded | str]:
@@ -90,9 +137,8 @@ def embed_files(engine: Engine, paths: Sequence[str]) -> dict[str, Embedded | st
         pixels = [view for picture in pictures.values() for view in views(picture.pixels, count)]
         features = engine.start()[0](pixels).reshape(len(pictures), count, -1)
         if not np.isfinite(features).all():
-            raise TwostageError(
-                f"{engine.embedder} gave NaN features for {paths[0]} or its batch. Try --engine litert."
-            )
+            fix = "Check its weights." if engine.embedder.origin else "Try --engine litert."
+            raise TwostageError(f"{engine.embedder} gave NaN features for {paths[0]} or its batch. {fix}")
         for (path, picture), own in zip(pictures.items(), features, strict=True):
             found[path] = Embedded(picture.hash, picture.thumbnail, own, picture.signature)
     return found

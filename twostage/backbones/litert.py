@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, Images
+from twostage._runtime.arrays import Array, Floats, Images
 from twostage._runtime.files import locked
 from twostage._runtime.machine import user_cache
 from twostage._runtime.messages import log
@@ -20,12 +20,18 @@ from twostage.backbones.runtime import muted
 from twostage.errors import TwostageError
 
 
-def converted_path(backbone: Backbone) -> Path:
-    """Return where the converted network is kept. The name changes with its record and its code."""
+def converted(backbone: Backbone) -> Path:
+    """Return the network's .tflite file, and make it if need be. Its name changes with its record and its code."""
     digest = hashlib.sha256(repr(backbone).encode())
-    for name in ("layers", "networks", backbone.architecture):
-        digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
-    return user_cache() / f"{backbone.name}-{digest.hexdigest()[:16]}.tflite"
+    for name in ("layers", "lesion", "networks", "own/keras_files" if backbone.origin else backbone.architecture):
+        digest.update((Path(__file__).parent / f"{name}.py").read_bytes())
+    path = user_cache() / f"{backbone.name}-{digest.hexdigest()[:16]}.tflite"
+    if not path.exists():
+        with locked(path):
+            if not path.exists():
+                log.info(f"Converting {backbone.name} for this CPU. This happens once.")
+                in_converter("convert_network", backbone, path)
+    return path
 
 
 def in_converter(job: str, *arguments: Any) -> None:
@@ -39,31 +45,46 @@ def in_converter(job: str, *arguments: Any) -> None:
         raise TwostageError(lines[-1] if done.returncode == 2 else f"the conversion failed: {lines[-1]}")
 
 
-def interpreter_of(path: Path) -> Any:
-    """Return a single-threaded interpreter, ready to run."""
+def interpreter_of(network: Path | bytes) -> Any:
+    """Return a single-threaded interpreter of a file or of its content, ready to run."""
     from ai_edge_litert.interpreter import Interpreter
 
     with muted():
-        interpreter = Interpreter(str(path), num_threads=1)
+        source = {"model_content": network} if isinstance(network, bytes) else {"model_path": str(network)}
+        interpreter = Interpreter(**source, num_threads=1)
         interpreter.allocate_tensors()
     return interpreter
+
+
+def _as_input(image: Array, source: dict[str, Any]) -> Array:
+    """Return an image in the layout and type of a network's input. A signed byte holds a pixel less 128."""
+    if source["shape"][-1] != 3:
+        image = image.transpose(2, 0, 1)
+    if source["dtype"] == np.int8:
+        image = image.astype(np.int16) - 128
+    return np.broadcast_to(image.astype(source["dtype"], copy=False), source["shape"])
+
+
+def _as_features(output: Array, source: dict[str, Any], target: dict[str, Any]) -> Floats:
+    """Return a network's output as real numbers, and as a mean over any positions that it has."""
+    scale, zero = target["quantization"]
+    values = (output.astype(np.float32) - zero) * np.float32(scale or 1)
+    if source["shape"][-1] != 3 and values.ndim == 3:
+        values = values.transpose(1, 2, 0)
+    return values.reshape(-1, values.shape[-1]).mean(axis=0)
 
 
 class LiteRT:
     """Turns pixels into features. Each thread that calls it at once gets an interpreter of its own."""
 
-    def __init__(self, backbone: Backbone) -> None:
-        path = converted_path(backbone)
-        if not path.exists():
-            with locked(path):
-                if not path.exists():
-                    log.info(f"Converting {backbone.name} for this CPU. This happens once.")
-                    in_converter("convert_network", backbone, path)
+    def __init__(self, path: Path) -> None:
         self._path, self._idle = path, SimpleQueue[Any]()
         try:
-            self._idle.put(interpreter_of(path))
+            self._idle.put(first := interpreter_of(path))
         except (ValueError, RuntimeError) as error:
-            raise TwostageError(f"the converted network {path} is damaged. Delete it, and it is made again.") from error
+            fix = "Delete it, and it is made again." if path.parent == user_cache() else "Convert it again."
+            raise TwostageError(f"{path} is damaged, or needs operators that LiteRT lacks. {fix}") from error
+        self.inputs, self.outputs = first.get_input_details(), first.get_output_details()
 
     def __call__(self, pixels: Images) -> Floats:
         try:
@@ -71,12 +92,11 @@ class LiteRT:
         except Empty:
             interpreter = interpreter_of(self._path)
         try:
-            source, target = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
-            features = []
+            source, target, features = self.inputs[0], self.outputs[0], []
             for image in pixels:
-                interpreter.set_tensor(source, image[None])
+                interpreter.set_tensor(source["index"], _as_input(image, source))
                 interpreter.invoke()
-                features.append(interpreter.get_tensor(target)[0])
+                features.append(_as_features(interpreter.get_tensor(target["index"])[0], source, target))
             return np.array(features)
         finally:
             self._idle.put(interpreter)

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 from twostage._runtime.arrays import Floats
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.layers import keras
+from twostage.backbones.own.keras_files import keras_network
 from twostage.backbones.weights import weights_file
 from twostage.errors import TwostageError
 
@@ -61,6 +62,8 @@ def _pretrained(network: Any, module: Any, backbone: Backbone) -> dict[str, Floa
 
 def build_network(backbone: Backbone, policy: str = "float32", dtype: str = "uint8") -> Any:
     """Return the model from (N, size, size, 3) pixels of 0 to 255 to (N, width) float32 features."""
+    if backbone.origin:
+        return keras_network(weights_file(backbone), dtype)
     module = import_module(f"{__package__}.{backbone.architecture}")
     size = backbone.preprocessing.size
     mean, deviation = np.array(backbone.preprocessing.mean), np.array(backbone.preprocessing.deviation)

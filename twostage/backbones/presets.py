@@ -1,13 +1,10 @@
 """The table of backbones. Adding one takes a row here and a module with a `network` function."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from twostage._runtime.files import StrPath
-from twostage.backbones.backbone import Backbone, Pooling, Weights
-from twostage.errors import ArgumentError, TwostageError, blaming
-from twostage.formats.embedder import IMPORTED, Embedder
-from twostage.formats.model import read_model
+from twostage.backbones.backbone import Backbone, Pooling, Preprocessing, Weights
+from twostage.errors import TwostageError
+from twostage.formats.embedder import IMPORTED, Embedder, Origin
 
 _MOBILENETV2 = Backbone(
     name="mobilenetv2",
@@ -16,6 +13,7 @@ _MOBILENETV2 = Backbone(
         repository="timm/mobilenetv2_100.ra_in1k",
         revision="5afa12513b048c79b9147a5d210e9bdc50035481",
         sha256="55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
+        local_name="mobilenetv2",
     ),
     width=1280,
 )
@@ -26,8 +24,10 @@ _RESNET50 = Backbone(
         repository="timm/resnet50.tv_in1k",
         revision="78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
         sha256="5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+        local_name="resnet50",
     ),
     width=2048,
+    eight_bit_layers=r"layer\d",
 )
 _DINOV2 = Backbone(
     name="dinov2-small",
@@ -36,8 +36,10 @@ _DINOV2 = Backbone(
         repository="facebook/dinov2-small",
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
         sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        local_name="dinov2",
     ),
     width=384,
+    eight_bit_layers="encoder",
 )
 PRESETS = {
     preset.name: preset
@@ -50,30 +52,32 @@ PRESETS = {
         replace(_DINOV2, name="dinov2-small-layers", width=3072, pooling=Pooling.LAYERS),
     )
 }
+DEFAULT_BACKBONE = "mobilenetv2"
 
 
-def embedder_named(backbone: StrPath, views: int) -> Embedder:
-    """Return the embedder of a preset, named in any letter case, or of a model file."""
-    if views not in (1, 8):
-        raise ArgumentError(f"--views must be 1 or 8, not {views}.")
-    if Path(backbone).is_file():
-        with blaming("backbone"):
-            embedder = read_model(Path(backbone), with_training_images=False).embedder
-            backbone_of(embedder, backbone)
-        return replace(embedder, views=views)
-    if (name := str(backbone).strip().lower()) not in PRESETS:
-        message = f'"{backbone}" is neither a backbone nor a model file. Choose from {", ".join(PRESETS)}.'
-        raise ArgumentError(message, "backbone")
-    return PRESETS[name].embedder(views)
+def own_backbone(name: str, origin: Origin, digest: str, width: int) -> Backbone:
+    """Return the record of a user's own backbone."""
+    mean, deviation = (tuple(origin.config.get(key, ())) for key in ("mean", "std"))
+    return Backbone(
+        name=name,
+        architecture=origin.kind,
+        weights=Weights(sha256=digest),
+        width=width,
+        preprocessing=Preprocessing(size=origin.size, mean=mean, deviation=deviation),
+        origin=origin,
+    )
 
 
 def backbone_of(embedder: Embedder, owner: object = "the model") -> Backbone:
     """Return the backbone that makes an embedder's features. `owner` is the file to name if there is none."""
     if embedder.backbone == IMPORTED:
         raise TwostageError(f"{owner} was trained on {embedder}, so it has no backbone. It can only predict a cache.")
+    if embedder.origin:
+        return own_backbone(embedder.backbone, embedder.origin, embedder.weights, embedder.width)
     preset = PRESETS.get(embedder.backbone)
     if not preset or str(preset.preprocessing) != embedder.preprocessing:
         raise TwostageError(f"{owner} uses {embedder}, which this release cannot run. Upgrade twostage.")
+    preset = replace(preset, precision=embedder.precision)
     if not embedder.tuned:
         return preset
     return replace(preset, weights=replace(preset.weights, sha256=embedder.weights, tuned=embedder.tuned))

@@ -1,4 +1,4 @@
-"""Starting Keras without its backend's log noise, and finding a GPU."""
+"""Starting Keras without its backend's log noise, and finding what the hardware can do."""
 
 import ctypes
 import os
@@ -43,6 +43,13 @@ def load_keras() -> Any:
                 tf.get_logger().setLevel("ERROR")
             tf.config.list_logical_devices()
     return keras
+
+
+def is_quick_in_eight_bits() -> bool:
+    """Return whether this CPU runs eight-bit weights faster than float32: it has AVX2, or ARM's dot product."""
+    from numpy._core._multiarray_umath import __cpu_features__ as has
+
+    return bool(has.get("AVX2") or has.get("ASIMDDP"))
 
 
 def has_driver() -> bool:

@@ -1,4 +1,4 @@
-"""Pinned pretrained weights, from the Hugging Face hub or a local folder. There is no fallback."""
+"""Pinned weights, from the Hugging Face hub or a local file. There is no fallback."""
 
 import hashlib
 import logging
@@ -9,9 +9,11 @@ from twostage.backbones.backbone import Backbone
 from twostage.errors import TwostageError
 
 FOLDER_VARIABLE = "TWOSTAGE_WEIGHTS"
+HUB = "hf://"
 
 
-def _download(backbone: Backbone) -> Path:
+def from_hub(repository: str, file: str, revision: str | None, fix: str) -> Path:
+    """Return a file of the hub, downloaded once. `fix` ends the message if that fails."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import constants, hf_hub_download
 
@@ -20,33 +22,62 @@ def _download(backbone: Backbone) -> Path:
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        return Path(
-            hf_hub_download(backbone.weights.repository, "model.safetensors", revision=backbone.weights.revision)
-        )
+        return Path(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
         raise TwostageError(
-            f"cannot download the weights of {backbone.name} from huggingface.co/{backbone.weights.repository} "
-            f"({type(error).__name__}). Check the connection, or save its model.safetensors as "
-            f"{backbone.architecture}.safetensors in a folder and set {FOLDER_VARIABLE} to that folder."
+            f"cannot download {file} from huggingface.co/{repository} ({type(error).__name__}). {fix}"
         ) from error
     finally:
         logger.setLevel(level)
 
 
-def weights_file(backbone: Backbone) -> Path:
-    """Return the file of a backbone's published weights, checked against its pinned digest."""
-    folder = os.environ.get(FOLDER_VARIABLE)
-    path = Path(folder, f"{backbone.architecture}.safetensors") if folder else _download(backbone)
-    try:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _preset_file(backbone: Backbone) -> Path:
+    name, weights = f"{backbone.weights.local_name}.safetensors", backbone.weights
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        fix = f"Check the connection, or save it as {name} in a folder and set {FOLDER_VARIABLE} to that folder."
+        return from_hub(weights.repository, "model.safetensors", weights.revision, fix)
+    if not (path := Path(folder, name)).is_file():
         raise TwostageError(
-            f"cannot read the weights {path}: {error.strerror}. Save model.safetensors of "
-            f"{backbone.weights.repository} under that name, or unset {FOLDER_VARIABLE}."
-        ) from error
-    if digest != backbone.weights.sha256:
-        raise TwostageError(
-            f"{path} is not the pinned weights of {backbone.weights.repository}. Delete it and fetch it again."
+            f"cannot read the weights {path}: there is no such file. Save model.safetensors of "
+            f"{weights.repository} under that name, or unset {FOLDER_VARIABLE}."
         )
     return path
+
+
+def _own_file(backbone: Backbone, location: str) -> Path:
+    name = location.replace("\\", "/").rpartition("/")[2]
+    fix = f"Set {FOLDER_VARIABLE} to a folder that holds that {name}."
+    folder = os.environ.get(FOLDER_VARIABLE)
+    if folder and (path := Path(folder, name)).is_file() and file_digest(path) == backbone.weights.sha256:
+        return path
+    if location.startswith(HUB):
+        repository, _, rest = location.removeprefix(HUB).partition("@")
+        revision, _, file = rest.partition("/")
+        return from_hub(repository, file, revision, fix)
+    if not Path(location).is_file():
+        raise TwostageError(f"the weights of {backbone.name} are no longer at {location}. {fix}")
+    return Path(location)
+
+
+def weights_file(backbone: Backbone) -> Path:
+    """Return the file of a backbone's weights, checked against its pinned digest."""
+    path = _own_file(backbone, backbone.origin.location) if backbone.origin else _preset_file(backbone)
+    try:
+        digest = file_digest(path)
+    except OSError as error:
+        raise TwostageError(f"cannot read the weights {path}: {error.strerror}.") from error
+    if digest == backbone.weights.sha256:
+        return path
+    if backbone.origin:
+        raise TwostageError(
+            f"{path} has changed since the features of {backbone.name} were made. "
+            "Restore it, or embed the images again with --backbone and --overwrite."
+        )
+    raise TwostageError(
+        f"{path} is not the pinned weights of {backbone.weights.repository}. Delete it and fetch it again."
+    )

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from twostage import api
-from twostage.backbones.presets import PRESETS
+from twostage.backbones.presets import DEFAULT_BACKBONE, PRESETS
 from twostage.cli import options, text
 from twostage.formats.cache import describe_cache
 
@@ -23,10 +23,14 @@ def fetch(**given: Any) -> None:
 @options.tables
 @click.option(
     "--backbone",
-    metavar="NAME|MODEL",
-    help=f"{', '.join(PRESETS)}, or a fine-tuned model.",
+    metavar="NAME|FILE",
+    help=f"{', '.join(PRESETS)}, timm:NAME, a .keras or .tflite file, or a model or cache whose backbone to use.  "
+    f"[default: the cache's own, or {DEFAULT_BACKBONE}]",
 )
-@click.option("--views", type=int, metavar="1|8", help="8 embeds every flip and quarter turn.")
+@click.option(
+    "--views", type=int, metavar="1|2|4|8", help="Turns and flips of each image.  [default: the cache's, or 1]"
+)
+@click.option("--precision", metavar="auto|float32", help="auto: the cache's own, or eight bits where they are faster.")
 @options.output("CACHE", "cache/NAME.h5")
 @options.engine
 @options.scheduler

@@ -34,6 +34,7 @@ VIEWS = (
     View("vertical flip and 270°", True, False, False),
 )
 """In the order that caches store them. Turns are anticlockwise."""
+VIEW_COUNTS = 1, 2, 4, 8
 
 
 def views(image: Any, count: int, xp: Any = np) -> list[Any]:

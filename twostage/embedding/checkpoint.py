@@ -16,7 +16,7 @@ class EmbeddingCheckpoint:
     """The images that one embedder has finished for one cache, and that the cache does not hold yet."""
 
     def __init__(self, cache: Path, embedder: Embedder) -> None:
-        self._store = Checkpoints(cache.with_name(f".{cache.name}.pieces"), "", digest_of(embedder))
+        self._store = Checkpoints(cache.with_name(f".{cache.name}.pieces"), "", digest_of(embedder, embedder.precision))
         self._waiting: list[Embedded] = []
         self._saved_at = time.monotonic()
 

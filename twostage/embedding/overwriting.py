@@ -15,7 +15,7 @@ from twostage.formats.embedder import Embedder
 def cache_of_embedder(embedder: Embedder, path: Path) -> Cache:
     """Return the cache at `path`, and refuse it if it holds other features."""
     old = read_cache(path, with_absent=True)
-    if old.embedder != embedder:
+    if not old.embedder.matches(embedder) or old.embedder.precision != embedder.precision:
         raise TwostageError(f"{path} holds features from {old.embedder}, not from {embedder}.")
     return old
 

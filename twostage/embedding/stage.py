@@ -58,7 +58,8 @@ def _store(
     absent: tuple[Embedded, ...] = (),
 ) -> Cache:
     """Link the rows into groups and write the cache, unless nothing has changed."""
-    if old and len(absent) == len(old.absent) and _is_unchanged(old, dataset, fingerprints, stamps):
+    is_same = old and len(absent) == len(old.absent) and old.embedder.attribute() == embedder.attribute()
+    if old and is_same and _is_unchanged(old, dataset, fingerprints, stamps):
         return old
     # A cache from before release 0.2 was never searched by keypoints.
     earlier = old.searched if old and not old.fingerprints.lacks_keypoints else None

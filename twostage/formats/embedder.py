@@ -1,20 +1,36 @@
 """The record of how features were made. Caches and models both store it."""
 
-from dataclasses import dataclass, field, fields
+import shlex
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, Self
 
 from twostage._runtime.arrays import Array, Floats
 from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
 from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
-from twostage.formats.hdf5 import Reader
+from twostage.formats.hdf5 import Reader, reading
 
 IMPORTED = "imported"
+FLOAT32, INT8 = "float32", "int8"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What it takes to load a user's own backbone again."""
+
+    kind: str
+    """`timm`, `keras` or `tflite`."""
+    location: str = field(compare=False)
+    """The file of weights, or `REPOSITORY@REVISION/FILE` on the hub. The digest, not the place, identifies them."""
+    size: int
+    config: dict[str, Any] = field(default_factory=dict, hash=False)
+    """For timm: the `architecture`, its `model_args`, and the `mean` and `std` of its input."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Embedder:
-    """Features can be mixed only where their embedders are equal."""
+    """Rows can share a cache only where their embedders are equal."""
 
     backbone: str
     weights: str
@@ -22,6 +38,9 @@ class Embedder:
     preprocessing: str
     views: int
     width: int
+    # Stored digests are taken of the repr, so it must stay as it was in format 1.
+    precision: str = field(default=FLOAT32, repr=False)
+    origin: Origin | None = field(default=None, repr=False)
     seen: Fingerprints | None = field(default=None, compare=False, repr=False)
     """The images that the backbone was fine-tuned on."""
     tuned: dict[str, Floats] = field(default_factory=dict, compare=False, repr=False)
@@ -36,19 +55,32 @@ class Embedder:
         if self.backbone == IMPORTED:
             return f"imported features ({self.weights}, width {self.width})"
         name = f"fine-tuned {self.backbone}" if self.seen else self.backbone
-        return f"{name} ({self.views} view{'s' * (self.views > 1)}, weights {self.weights[:8]})"
+        bits = ", eight bits" * (self.precision == INT8)
+        return f"{name} ({self.views} view{'s' * (self.views > 1)}{bits}, weights {self.weights[:8]})"
+
+    def matches(self, other: "Embedder") -> bool:
+        """Return whether a head trained on these features can score the other's.
+
+        The precision may differ, and so may the name of a user's own backbone.
+        """
+        name = self.backbone if self.origin else other.backbone
+        return self == replace(other, backbone=name, precision=self.precision)
 
     def require_same(self, other: "Embedder", mine: object, theirs: object) -> None:
-        """Refuse `theirs` unless its features come from the same embedder as those of `mine`."""
-        if self != other:
-            raise TwostageError(
-                f"{theirs} holds features from {other}, but {mine} uses {self}. "
-                "Embed both with the same --backbone and --views."
-            )
+        """Refuse `theirs` unless its features match those of `mine`, and say which options would."""
+        if self.matches(other):
+            return
+        backbone = shlex.quote(str(mine) if self.seen or self.origin else self.backbone)
+        fix = f"Embed its images with --backbone {backbone} --views {self.views} --overwrite."
+        if self.backbone == IMPORTED:
+            fix = f"Import features of that same model with --name {shlex.quote(self.weights)} --overwrite."
+        raise TwostageError(f"{theirs} holds features from {other}, but {mine} uses {self}. {fix}")
 
     def attribute(self) -> dict[str, Any]:
         """Return the part of the record that is stored as JSON."""
         described = {column.name: getattr(self, column.name) for column in fields(self) if column.compare}
+        if origin := described.pop("origin"):
+            described["origin"] = asdict(origin)
         return {**described, "fine_tuned_on": len(self.seen.ids) if self.seen else 0}
 
     def arrays(self) -> dict[str, Array]:
@@ -62,4 +94,12 @@ class Embedder:
         described = file.attribute("embedder")
         seen = read_fingerprints(file, "seen/") if described.pop("fine_tuned_on") else None
         tuned = {name: file.array(f"backbone/{name}") for name in file.names("backbone")}
+        if "origin" in described:
+            described["origin"] = Origin(**described["origin"])
         return cls(**described, seen=seen, tuned=tuned)
+
+
+def read_embedder(path: Path) -> Embedder:
+    """Return the record of a cache or a model, and read nothing else of it."""
+    with reading(path, "cache", "model") as file:
+        return Embedder.read(file)

@@ -12,7 +12,7 @@ from twostage._runtime.machine import cores
 from twostage._runtime.messages import progress
 from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import Pool
-from twostage.backbones.litert import LiteRT
+from twostage.backbones.engines import cpu_network
 from twostage.backbones.presets import backbone_of
 from twostage.data.folders import find_images
 from twostage.data.images import UnreadableImage, read_image
@@ -86,7 +86,7 @@ def _files(sources: list[Path]) -> tuple[list[str], list[str], list[LeftOut]]:
 def _evidence(model: Model, paths: list[str]) -> Iterator[tuple[int, _Evidence | str]]:
     """Yield each file's position and its evidence, or the reason why it cannot be read, in any order."""
     backbone = backbone_of(model.embedder, model.path)
-    embed = LiteRT(backbone)
+    embed = cpu_network(backbone)
 
     def of_file(row: int) -> tuple[int, _Evidence | str]:
         try:

@@ -14,6 +14,7 @@ from twostage.formats.model import Model, describe_model
 from twostage.inference.unfamiliar import CANNOT_FLAG
 
 SUFFIXES = (".keras", ".tflite")
+_CANNOT_EXPORT = {"timm": "runs only in PyTorch", "tflite": "is converted already, so no head can be joined to it"}
 
 
 def _require_export(path: Path) -> None:
@@ -26,6 +27,7 @@ def _card(model: Model, input_shape: tuple[int, int, int]) -> dict[str, Any]:
     """Return the card to hand over. It names no file of the machine that trained the model."""
     card = describe_model(model)
     del card["path"]
+    card["embedder"].pop("origin", None)
     card["training_data"] = {
         name: value for name, value in card["training_data"].items() if name not in ("source", "cache_location")
     }
@@ -45,6 +47,11 @@ def export_model(model: Model, path: Path, *, overwrite: bool) -> None:
     if path.suffix not in SUFFIXES:
         raise ArgumentError(f"the output {path} must end in {' or '.join(SUFFIXES)}.", "output")
     backbone = backbone_of(model.embedder, model.path)
+    if backbone.architecture in _CANNOT_EXPORT:
+        raise TwostageError(
+            f"{model.path} cannot be exported: its backbone, {backbone.name}, {_CANNOT_EXPORT[backbone.architecture]}. "
+            "Hand over the model file, which `twostage predict` runs, or start from the network's .keras file."
+        )
     if not model.familiarity:
         log.warning(CANNOT_FLAG)
     records = {"classes.json": model.classes, "card.json": _card(model, backbone.input_shape)}
