@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
@@ -56,6 +57,16 @@ def one_thread(*, samplers: bool = False) -> Iterator[None]:
     """
     with _blas.held("imblearn" if samplers else "scipy.linalg"):
         yield
+
+
+@contextmanager
+def own_threads(count: int) -> Iterator[Executor]:
+    """Yield threads for many short rounds of array work, each with one thread of BLAS.
+
+    Unlike a `Pool`, they are started once, give results in order, and are not polled for them every 10 ms.
+    """
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(count) as pool:
+        yield pool
 
 
 @contextmanager

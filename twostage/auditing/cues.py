@@ -9,6 +9,7 @@ import numpy as np
 from twostage._runtime.arrays import Array, Ints
 from twostage.auditing.source_columns import is_source
 from twostage.data.acquisition import CORNERS, SIDES
+from twostage.data.duplicates.sets import distinct
 from twostage.data.names import group_key
 from twostage.evaluation.cohorts import Cohort
 from twostage.formats.schema import ShortcutKind
@@ -43,12 +44,6 @@ def column_cues(cohort: Cohort, sample: Ints) -> Iterator[Cue]:
             yield Cue("column", f'the column "{name}"', codes[:, None], list(spelling.values()), name)
 
 
-def _distinct(keys: Ints) -> tuple[Ints, Ints]:
-    """Return the first row of each distinct key, and the number of each row's key."""
-    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-    return first, codes
-
-
 def _encodings(records: Array) -> list[str]:
     """Return a name for each record's JPEG tables. Those of like quality are told apart by their checksums."""
     times = Counter(records["jpeg_quality"].tolist())
@@ -65,18 +60,18 @@ def file_cues(records: Array) -> Iterator[Cue]:
         return Cue("files", f"the files' {title}", codes[:, None], sources)
 
     long, short = (end(records["width"], records["height"]).astype(np.int64) for end in (np.maximum, np.minimum))
-    first, tables = _distinct(records["jpeg_tables"])
+    first, tables = distinct(records["jpeg_tables"])
     encodings = _encodings(records[first])
     yield cue("JPEG tables", tables, encodings)
     # Crops differ in their exact size, and still have a size that is usual for their source.
     steps = np.floor(2 * np.log2(np.maximum(long, 1))).astype(np.int64)
-    first, bands = _distinct(steps)
+    first, bands = distinct(steps)
     ends = np.ceil(2 ** ((steps[first, None] + [0, 1]) / 2)).astype(int).tolist()
     yield cue("pixel size", bands, [f"{low} to {high - 1} pixels long" for low, high in ends])
-    first, sizes = _distinct(long << 16 | short)
+    first, sizes = distinct(long << 16 | short)
     named_sizes = [f"{a}×{b} pixels" for a, b in zip(long[first].tolist(), short[first].tolist(), strict=True)]
     yield cue("pixel size", sizes, named_sizes)
-    first, both = _distinct(sizes * len(encodings) + tables)
+    first, both = distinct(sizes * len(encodings) + tables)
     yield cue(
         "pixel size and JPEG tables", both, [f"{named_sizes[sizes[at]]}, {encodings[tables[at]]}" for at in first]
     )

@@ -1,44 +1,53 @@
 """The search by keypoints, within one set of images or between two: propose pairs, and check the likeliest first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from twostage._runtime.arrays import Array, Ints, Mask
 from twostage._runtime.machine import cores
 from twostage._runtime.messages import log
-from twostage._runtime.threads import one_opencv_thread
-from twostage._runtime.workers import Pool
-from twostage.data.duplicates.likeness import Likeness, is_resized, likeness
-from twostage.data.duplicates.sets import first_rows, join
+from twostage._runtime.threads import one_opencv_thread, own_threads
+from twostage.data.duplicates.likeness import Likeness, are_resized, likeness
+from twostage.data.duplicates.sets import first_of_each, join
 from twostage.data.duplicates.voting import KeypointIndex, Proposals
 
 _PAIRS_AN_IMAGE = 3
 _PAIRS_AN_IMAGE_ACROSS = 5
 _PASSES = 4
-_SECONDS_AN_IMAGE = 0.0008
+_PAIRS_AT_ONCE = 32
+_SECONDS_AN_IMAGE = 0.0004
 
 
 @contextmanager
-def _searching(voters: int) -> Iterator[Pool]:
-    if (seconds := voters * _SECONDS_AN_IMAGE) > 5:
+def _searching(voters: int) -> Iterator[Executor]:
+    if (seconds := voters * _SECONDS_AN_IMAGE / cores()) > 5:
         log.info(f"Matching {voters:,} images by their pixels, which takes roughly {seconds:.0f} s.")
-    with threadpool_limits(1, "blas"), one_opencv_thread():
-        yield Pool(cores() if voters > 500 else 1)
+    with own_threads(cores()) as pool, one_opencv_thread():
+        yield pool
 
 
-def _checked(voters: Array, others: Array, pairs: Proposals) -> Ints:
-    """Return each pair's `Likeness`. A check is many small steps that hold the GIL, so threads would gain nothing."""
-    columns = zip(pairs.rows, pairs.others, pairs.mirrored, pairs.votes, strict=True)
-    return np.array([likeness(voters[row], others[other], *turn) for row, other, *turn in columns], int)
+def _in_batches(pool: Executor, check: Callable[[slice], Array], count: int) -> Array:
+    """Return the verdicts on so many pairs. The batches are the same on any number of cores, and so is their rounding."""
+    batches = (slice(start, start + _PAIRS_AT_ONCE) for start in range(0, count, _PAIRS_AT_ONCE))
+    return np.concatenate([np.empty(0, bool), *pool.map(check, batches)])
+
+
+def _checked(pool: Executor, voters: Array, others: Array, pairs: Proposals) -> Ints:
+    """Return each pair's `Likeness`."""
+
+    def check(batch: slice) -> Ints:
+        return likeness(voters[pairs.rows[batch]], others[pairs.others[batch]], pairs.mirrored[batch], pairs.votes[batch])
+
+    return _in_batches(pool, check, len(pairs.rows))
 
 
 def confirmed(ours: Array, rows: Ints, theirs: Array, partners: Ints) -> Mask:
     """Return which pairs with matching thumbnails are copies."""
-    with _searching(len(rows)):
-        return np.array([is_resized(ours[a], theirs[b]) for a, b in zip(rows, partners, strict=True)], bool)
+    with _searching(len(rows)) as pool:
+        return _in_batches(pool, lambda batch: are_resized(ours[rows[batch]], theirs[partners[batch]]), len(rows))
 
 
 def _pair_numbers(left: Ints, right: Ints) -> Ints:
@@ -61,8 +70,8 @@ def search_within(appearances: Array, fresh: Mask, pictures: Ints, lookalikes: I
                 left, right = pictures[pairs.rows], pictures[pairs.others]
                 chosen = np.flatnonzero((pairs.ranks == rank) & (left != right) & ~np.isin(numbers, seen))
                 # One check for each two pictures, however many of their copies propose each other.
-                chosen = chosen[np.unique(first_rows(_pair_numbers(left, right)[chosen]))]
-                found = _checked(appearances, appearances, pairs.take(chosen))
+                chosen = chosen[first_of_each(_pair_numbers(left, right)[chosen])]
+                found = _checked(pool, appearances, appearances, pairs.take(chosen))
                 seen = np.append(seen, numbers[chosen])
                 for sets, least in (pictures, Likeness.PICTURE), (lookalikes, Likeness.LESION):
                     join(sets, pairs.rows[chosen[found >= least]], pairs.others[chosen[found >= least]])
@@ -87,7 +96,7 @@ def search_between(ours: Array, rows: Ints, theirs: Array) -> tuple[Ints, Mask]:
         our_rows, their_rows = (pairs.rows, pairs.others) if we_vote else (pairs.others, pairs.rows)
         for rank in range(_PAIRS_AN_IMAGE_ACROSS):
             chosen = np.flatnonzero((pairs.ranks == rank) & (best[our_rows] < Likeness.PICTURE))
-            for pair, found in zip(chosen, _checked(voters, others, pairs.take(chosen)), strict=True):
+            for pair, found in zip(chosen, _checked(pool, voters, others, pairs.take(chosen)), strict=True):
                 if found > best[our_rows[pair]]:
                     match[our_rows[pair]], best[our_rows[pair]] = their_rows[pair], found
     return match, best == Likeness.PICTURE

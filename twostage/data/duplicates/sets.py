@@ -5,10 +5,21 @@ import numpy as np
 from twostage._runtime.arrays import Ints
 
 
+def distinct(numbers: Ints) -> tuple[Ints, Ints]:
+    """Return the first row of each distinct number, least number first, and each row's place among those."""
+    _, first, places = np.unique(numbers, return_index=True, return_inverse=True)
+    return first, places
+
+
 def first_rows(numbers: Ints) -> Ints:
     """Return for each row the first row with its number."""
-    _, first, which = np.unique(numbers, return_index=True, return_inverse=True)
-    return first[which]
+    first, places = distinct(numbers)
+    return first[places]
+
+
+def first_of_each(numbers: Ints) -> Ints:
+    """Return the first row of each distinct number, in the order of the rows."""
+    return np.sort(distinct(numbers)[0])
 
 
 def join(roots: Ints, left: Ints, right: Ints) -> None:

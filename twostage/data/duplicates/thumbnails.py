@@ -6,14 +6,14 @@ retouched copy from another round lesion, and a dermoscope's black frame makes a
 
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from twostage._runtime.arrays import Floats, Ints, Mask, Pixels
 from twostage._runtime.machine import cores
 from twostage._runtime.messages import log
-from twostage._runtime.workers import Pool
+from twostage._runtime.threads import own_threads
 
 MIN_CORRELATION = 0.96
 MIN_DETAIL_CORRELATION = 0.7
@@ -39,12 +39,13 @@ def find_copies(thumbnails: Pixels, fresh: Mask, report: Report) -> None:
     """
     if len(thumbnails) < 2 or not thumbnails.size or not fresh.any():
         return
-    pool, turn = Pool(cores() if len(thumbnails) > _BLOCK else 1), threading.Lock()
+    threads, turn = cores(), threading.Lock()
     share = 1 - (1 - fresh.mean()) ** 2
-    if (seconds := (len(thumbnails) / _ROWS_IN_A_SECOND) ** 1.7 * share / pool.threads) > 5:
+    if (seconds := (len(thumbnails) / _ROWS_IN_A_SECOND) ** 1.7 * share / threads) > 5:
         log.info(f"Looking for copies among {len(thumbnails):,} images, which takes roughly {seconds:.0f} s.")
 
-    def search(grey: Pixels, tree: _Tree, leaf: int) -> None:
+    def search(tree: _Tree, leaf: int) -> None:
+        grey = tree.grey
         for left, right in tree.candidates(leaf):
             # Few pairs share their detail, so that test goes first.
             same = _detail(grey[left]) @ _detail(grey[right]).T >= MIN_DETAIL_CORRELATION
@@ -55,9 +56,9 @@ def find_copies(thumbnails: Pixels, fresh: Mask, report: Report) -> None:
                 with turn:
                     report(left[i], right[j])
 
-    with threadpool_limits(1, "blas"):
-        trees = pool.run(lambda grey: (grey, _Tree(grey, fresh)), zip(thumbnails.swapaxes(0, 1)))
-        list(pool.run(search, [(grey, tree, leaf) for grey, tree in trees for leaf in range(tree.fresh_leaves)]))
+    with own_threads(threads) as pool:
+        for tree in pool.map(lambda grey: _Tree(grey, fresh), thumbnails.swapaxes(0, 1)):
+            list(pool.map(partial(search, tree), range(tree.fresh_leaves)))
 
 
 def _detail(grey: Pixels) -> Floats:
@@ -113,6 +114,7 @@ class _Tree:
     """The leaves of a k-d tree over the fresh rows' sketches, and then those of one over the others."""
 
     def __init__(self, grey: Pixels, fresh: Mask) -> None:
+        self.grey = grey
         self._rows, self._points = _sketch(grey)
         sides = (np.flatnonzero(side[self._rows]) for side in (fresh, ~fresh))
         new, old = (_leaves(self._points, side) if len(side) else [] for side in sides)

@@ -4,13 +4,15 @@ Each keypoint votes for the images that hold its nearest descriptors. Those are 
 of k-means, of which a descriptor visits two cells each. A descriptor and its mirror image share their cells.
 """
 
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from functools import reduce
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints, Mask
-from twostage._runtime.workers import Pool
 from twostage.data.duplicates.keypoints import KEYPOINTS, MIRROR, TERMS, unit
 
 _CELL = 512
@@ -20,7 +22,8 @@ _NEAREST = 2
 _MIN_VOTES = 4
 _BLOCK = 1 << 18
 """The number of similarities that are computed at once: few enough to stay in the processor's cache."""
-_VOTERS_AT_ONCE = 512
+_VOTERS_AT_ONCE = 256
+_DESCRIPTORS_AT_ONCE = 1 << 14
 _SIGNS = np.stack([np.ones(TERMS), MIRROR]).astype(np.int8)
 
 
@@ -50,22 +53,22 @@ class _Branch(NamedTuple):
 class KeypointIndex:
     """The keypoints of a set of images. It is built only as finely as is worth while for that many `voters`."""
 
-    def __init__(self, appearances: Array, voters: int, pool: Pool) -> None:
+    def __init__(self, appearances: Array, voters: int, pool: Executor) -> None:
         self._angles, self._pool = appearances["angles"].ravel(), pool
         self._descriptors = appearances["descriptors"].reshape(-1, TERMS)
-        present = np.flatnonzero(self._descriptors.any(axis=1))
+        present = _present(self._descriptors)
         cells = max(1, min(len(present) / _CELL, (voters * KEYPOINTS / 8) ** (2 / 3)))
         self._cell_size = max(_CELL, round(len(present) / cells))
         self._centres = _k_means(self._descriptors, present, round(cells**0.5))
-        homes = _by_cell(self._descriptors, present, self._centres, 1)
-        self._branches = dict(pool.run(self._branch, enumerate(entries for entries, _ in homes)))
+        homes = _by_cell(self._descriptors, present, self._centres, 1, pool.map)
+        self._branches = list(pool.map(self._branch, (entries for entries, _ in homes)))
 
-    def _branch(self, number: int, entries: Ints) -> tuple[int, _Branch]:
+    def _branch(self, entries: Ints) -> _Branch:
         vectors, everyone = _turned(self._descriptors, entries), np.arange(len(entries))
         centres = _k_means(vectors, everyone, max(1, round(len(entries) / self._cell_size)))
         # A cell far above the usual size is full of one frame or ruler. Cutting it short keeps the search linear.
         cells = [found[: 8 * self._cell_size] for found, _ in _by_cell(vectors, everyone, centres, 1)]
-        return number, _Branch(centres, [entries[found // 2] ^ found % 2 for found in cells])
+        return _Branch(centres, [entries[found // 2] ^ found % 2 for found in cells])
 
     def propose(self, appearances: Array, voters: Ints, own: Ints, sets: Ints, most: int) -> Proposals:
         """Return up to `most` pairs for each of these rows of `appearances`.
@@ -77,8 +80,8 @@ class KeypointIndex:
         nearest, similarity = np.zeros(shape, np.int32), np.zeros(shape, np.float16)
         own, sets = own.astype(np.int32), sets.astype(np.int32)
 
-        def search(number: int, entries: Ints, first_probes: Ints) -> None:
-            branch, vectors = self._branches[number], _turned(descriptors, entries)
+        def search(branch: _Branch, entries: Ints, first_probes: Ints) -> None:
+            vectors = _turned(descriptors, entries)
             visits = _by_cell(vectors, np.arange(len(entries)), branch.centres, _PROBES)
             for members, (visitors, probes) in zip(branch.cells, visits, strict=True):
                 if len(members) and len(visitors):
@@ -98,9 +101,9 @@ class KeypointIndex:
             found = _counted(nearest[part], similarity[part], angles, self._angles, most)
             return found._replace(rows=voters[found.rows + start])
 
-        branches = _by_cell(descriptors, np.flatnonzero(descriptors.any(axis=1)), self._centres, _PROBES)
-        list(self._pool.run(search, [(number, *visits) for number, visits in enumerate(branches)]))
-        blocks = self._pool.run(count, zip(range(0, len(voters), _VOTERS_AT_ONCE)))
+        visits = _by_cell(descriptors, _present(descriptors), self._centres, _PROBES, self._pool.map)
+        list(self._pool.map(search, self._branches, *zip(*visits, strict=True)))
+        blocks = self._pool.map(count, range(0, len(voters), _VOTERS_AT_ONCE))
         found = Proposals(*map(np.concatenate, zip(*blocks, strict=True)))
         return found.take(np.lexsort((found.rows, found.ranks)))
 
@@ -124,6 +127,11 @@ def _counted(nearest: Ints, similarity: Array, angles: Array, their_angles: Arra
     return Proposals(rows, others // 2, others % 2 == 1, votes[order], ranks).take(ranks < most)
 
 
+def _present(descriptors: Array) -> Ints:
+    """Return the rows that are not zero. Their bytes are tested eight at a time."""
+    return np.flatnonzero(reduce(np.bitwise_or, descriptors.view(np.int64).T))
+
+
 def _turned(descriptors: Array, entries: Ints) -> Array:
     """Return descriptor `entry // 2` for each entry, mirrored where the entry is odd."""
     return descriptors.take(entries // 2, axis=0) * _SIGNS.take(entries % 2, axis=0)
@@ -137,13 +145,22 @@ def _largest(left: Floats, right: Floats, count: int, sets: tuple[Ints, Ints] | 
         part = slice(start, start + step)
         products = left[part] @ right.T
         if sets:
-            np.copyto(products, -np.inf, where=sets[0][part, None] == sets[1])
+            products[_equal_pairs(sets[0][part], sets[1])] = -np.inf
         rows = np.arange(len(products))
         for rank in range(count):
             places[part, rank] = best = products.argmax(axis=1)
             values[part, rank] = products[rows, best]
             products[rows, best] = -np.inf
     return places, values
+
+
+def _equal_pairs(left: Ints, right: Ints) -> tuple[Ints, Ints]:
+    """Return the places of all pairs of equal numbers, without comparing every pair."""
+    order = right.argsort()
+    starts, ends = (right[order].searchsorted(left, side) for side in ("left", "right"))
+    counts = ends - starts
+    rows = np.arange(len(left)).repeat(counts)
+    return rows, order[np.arange(len(rows)) + (ends - counts.cumsum())[rows]]
 
 
 def _with_mirrors(centres: Floats) -> Floats:
@@ -164,11 +181,15 @@ def _k_means(descriptors: Array, rows: Ints, count: int) -> Floats:
     return centres
 
 
-def _by_cell(descriptors: Array, rows: Ints, centres: Floats, probes: int) -> list[tuple[Ints, Ints]]:
+def _by_cell(descriptors: Array, rows: Ints, centres: Floats, probes: int, run: Callable[..., Iterable[None]] = map) -> list[tuple[Ints, Ints]]:
     """Return for each centre the entries (see `_turned`) that have it among their nearest, and in which place."""
     both, best = _with_mirrors(centres), np.empty((len(rows), probes), np.int16)
-    for start in range(0, len(rows), _BLOCK):
-        best[start : start + _BLOCK] = _largest(unit(descriptors[rows[start : start + _BLOCK]]), both, probes)[0]
+
+    def assign(start: int) -> None:
+        part = slice(start, start + _DESCRIPTORS_AT_ONCE)
+        best[part] = _largest(unit(descriptors.take(rows[part], axis=0)), both, probes)[0]
+
+    list(run(assign, range(0, len(rows), _DESCRIPTORS_AT_ONCE)))
     cells = best.ravel() // 2
     order = cells.argsort(kind="stable")
     entries, ends = 2 * rows[order // probes] + best.ravel()[order] % 2, np.bincount(cells, minlength=len(centres))
