@@ -7,7 +7,10 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
+import numpy as np
 from threadpoolctl import threadpool_limits
+
+_LARGE_BLOCK = 16 << 20
 
 
 class _Setting:
@@ -59,12 +62,21 @@ def one_thread(*, samplers: bool = False) -> Iterator[None]:
         yield
 
 
+def reuse_freed_memory() -> None:
+    """Make glibc keep freed blocks of a few megabytes, as it does once it has freed a larger one.
+
+    Until then it hands them back to the system, and each task of a thread has to fetch them again page by page.
+    """
+    np.empty(_LARGE_BLOCK, np.uint8)
+
+
 @contextmanager
 def own_threads(count: int) -> Iterator[Executor]:
     """Yield threads for many short rounds of array work, each with one thread of BLAS.
 
     Unlike a `Pool`, they are started once, give results in order, and are not polled for them every 10 ms.
     """
+    reuse_freed_memory()
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(count) as pool:
         yield pool
 

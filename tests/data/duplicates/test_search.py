@@ -167,6 +167,18 @@ def test_only_new_images_vote_and_the_groups_are_those_of_a_fresh_search(origina
     assert sizes == [2] and expected.groups[-3:].tolist() == [1, 1, 40]
 
 
+@pytest.mark.parametrize(("cores", "pairs_at_once"), [(1, 64), (5, 64), (5, 1), (3, 7)])
+def test_the_groups_depend_neither_on_the_cores_nor_on_a_pair_s_batch(originals, monkeypatch, cores, pairs_at_once):
+    monkeypatch.setattr(search, "cores", lambda: cores)
+    monkeypatch.setattr(search, "_PAIRS_AT_ONCE", pairs_at_once)
+    changes = [turned, photographed_again, CHANGES["cropped"], lambda image: image.resize((180, 180))] * 3
+    links = link(
+        fingerprints([*originals, *(change(image) for change, image in zip(changes, originals, strict=False))])
+    )
+    assert links.groups.tolist() == [*range(40), *range(12)]
+    assert np.flatnonzero(links.pictures[40:] >= 40).tolist() == [1, 5, 9]
+
+
 def test_a_name_makes_a_look_alike_a_copy(originals):
     rows = fingerprints([originals[0], photographed_again(originals[0]), originals[1]])
     names = strings(f"ISIC_0012345_jpg.rf.{number:032x}" for number in range(3))

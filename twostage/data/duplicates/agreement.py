@@ -21,7 +21,7 @@ _PLACES = np.stack([*np.indices((SKETCH, SKETCH))[::-1], np.ones((SKETCH, SKETCH
 
 
 class Agreement(NamedTuple):
-    """Correlations between aligned sketches, one for each pair. All are 0 where a pair's shapes have little in common."""
+    """Correlations between aligned sketches, for each pair. All are 0 where the shapes have little in common."""
 
     overlap: Floats
     """The share of the wider view that the other covers."""
@@ -65,6 +65,7 @@ class Overlays(NamedTuple):
                 warp[:] = cv2.findTransformECC(wide[pair], close[pair], warp, cv2.MOTION_AFFINE, steps, None, 1)[1]
                 fitted.append(pair)
             except cv2.error as error:
+                # Not `error.code`, which OpenCV keeps on the class, where all threads share it.
                 if "Iterations do not converge" not in str(error):
                     raise
         pairs = np.array(fitted, int)
@@ -110,23 +111,26 @@ def _texture_correlations(greys: Floats, soft: Floats, inside: Mask) -> tuple[Fl
     return _correlations(*textures), _correlations(*(textures * lesion.astype(np.float32)))
 
 
+def _tall(images: Array, gap: int) -> Array:
+    """Return a stack as one image, for OpenCV, with a row of the value `gap` after each."""
+    tall = np.full((len(images), SKETCH + 1, SKETCH), gap, images.dtype)
+    tall[:, :SKETCH] = images
+    return tall.reshape(-1, SKETCH)
+
+
 def _warped(sketches: Floats, warps: Floats) -> tuple[Floats, Mask]:
     """Return each sketch as read at the places that its map gives, and where all that was read is skin."""
-    # One tall image, with a blank row after each sketch.
-    tall = np.zeros((len(sketches), SKETCH + 1, SKETCH), np.float32)
-    tall[:, :SKETCH] = sketches
-    tall, x, y = tall.reshape(-1, SKETCH), warps[:, 0] @ _PLACES, warps[:, 1] @ _PLACES
+    tall, x, y = _tall(sketches, 0), warps[:, 0] @ _PLACES, warps[:, 1] @ _PLACES
     y.clip(-1, SKETCH, out=y)
-    y += np.arange(0, len(tall), SKETCH + 1, np.float32)[:, None]
+    y += np.arange(0, len(tall), SKETCH + 1, dtype=np.float32)[:, None]
     laid, cover = (cv2.remap(image, x, y, cv2.INTER_LINEAR).reshape(sketches.shape) for image in (tall, np.sign(tall)))
     return laid, cover > 0.99
 
 
 def _eroded(masks: Mask) -> Mask:
     """Return where a pixel and all of its neighbours are set."""
-    tall = np.ones((len(masks), SKETCH + 1, SKETCH), np.uint8)
-    tall[:, :SKETCH] = masks
-    return cv2.erode(tall.reshape(-1, SKETCH), np.ones((3, 3), np.uint8)).reshape(tall.shape)[:, :SKETCH] > 0
+    eroded = cv2.erode(_tall(masks.view(np.uint8), 1), np.ones((3, 3), np.uint8))
+    return eroded.reshape(len(masks), -1, SKETCH)[:, :SKETCH] > 0
 
 
 def _slopes(images: Floats) -> tuple[Floats, Floats]:

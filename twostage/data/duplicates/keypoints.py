@@ -29,6 +29,7 @@ _SIDE = 160
 _MAX_ASPECT = 4
 _BLACK = 20
 _MARK_CONTRAST = 28
+_AROUND_MARKS, _AROUND_HIDDEN = np.ones((3, 3), np.uint8), np.ones((7, 7), np.uint8)
 _PATCH_SAMPLES = 10
 _PATCH_RADIUS = 12
 _ORB_PATCH = 31
@@ -71,29 +72,40 @@ def appearance_of(grey: Pixels, aspect: float) -> Array:
     skin, hidden = _without_marks(cv2.resize(cv2.medianBlur(grey, 3), size, interpolation=cv2.INTER_AREA))
     record = np.zeros((), APPEARANCE)
     record["size"] = size
-    sketch, covered = (cv2.resize(x, (SKETCH, SKETCH), interpolation=cv2.INTER_AREA) for x in (skin, hidden))
-    record["sketch"] = np.where(covered, 0, np.maximum(sketch, 1))
+    record["sketch"], allowed = np.maximum(_sketch(skin), 1), None
+    # ORB takes a quarter longer with a mask, even one that hides nothing.
+    if hidden is not None:
+        record["sketch"] *= _sketch(hidden) == 0
+        allowed = ~cv2.dilate(hidden, _AROUND_HIDDEN)
 
     orb = cv2.ORB.create(KEYPOINTS, 1.3, 5, edgeThreshold=12, scoreType=cv2.ORB_FAST_SCORE, fastThreshold=5)
-    found = orb.detect(skin, ~cv2.dilate(hidden, np.ones((7, 7), np.uint8)))[:KEYPOINTS]
-    if found:
-        x, y, sizes, angles = np.array([(*point.pt, point.size, point.angle) for point in found], np.float32).T
+    if found := orb.detect(skin, allowed)[:KEYPOINTS]:
+        points = np.asarray(cv2.KeyPoint.convert(found))
+        sizes, angles = np.array([[point.size for point in found], [point.angle for point in found]], np.float32)
         angles = np.radians(angles)
         axes = sizes * (_PATCH_RADIUS / _ORB_PATCH) * np.exp(1j * angles)
-        places = ((x + 1j * y)[:, None] + axes[:, None] * _SAMPLES)[..., None].view(np.float32)
+        places = (points.view(np.complex64) + axes[:, None] * _SAMPLES)[..., None].view(np.float32)
         smooth = cv2.GaussianBlur(skin.astype(np.float32), (7, 7), 1.2)
         terms = cv2.remap(smooth, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) @ _TRANSFORM
         lengths = np.sqrt(np.einsum("ij,ij->i", terms, terms))[:, None]
         record["descriptors"][: len(found)] = np.rint(terms * (127 / np.maximum(lengths, 1e-3)))
-        record["points"][: len(found)], record["angles"][: len(found)] = np.column_stack([x, y]), angles
+        record["points"][: len(found)], record["angles"][: len(found)] = points, angles
     return record
 
 
-def _without_marks(grey: Pixels) -> tuple[Pixels, Pixels]:
-    """Return the image with thin, sharp marks (rulers, text, hair) painted over, and a mask of them and of black."""
+def _sketch(image: Pixels) -> Pixels:
+    import cv2
+
+    return cv2.resize(image, (SKETCH, SKETCH), interpolation=cv2.INTER_AREA)
+
+
+def _without_marks(grey: Pixels) -> tuple[Pixels, Pixels | None]:
+    """Return the image with thin, sharp marks (rulers, text, hair) painted over, and any mask of them and of black."""
     import cv2
 
     median = cv2.medianBlur(grey, 5)
     marks = (cv2.absdiff(grey, median) > _MARK_CONTRAST) | (grey < _BLACK)
-    hidden = cv2.dilate(marks.view(np.uint8) * np.uint8(255), np.ones((3, 3), np.uint8))
+    if not marks.any():
+        return grey, None
+    hidden = cv2.dilate(marks.view(np.uint8) * np.uint8(255), _AROUND_MARKS)
     return cv2.copyTo(median, hidden, grey), hidden

@@ -62,7 +62,7 @@ def _judged(found: Agreement, mirrored: Mask | np.bool_) -> Ints:
     is_alike &= (shape >= 0.88) | (lesion_texture >= texture)
     # No second photograph is a mirror image.
     is_copy = mirrored | ((shape > 0.98) & (texture > 0.7) & (overlap > 0.4))
-    return is_alike * np.where(is_copy, Likeness.PICTURE, Likeness.LESION)
+    return np.select([~is_alike, is_copy], [Likeness.NONE, Likeness.PICTURE], Likeness.LESION)
 
 
 def _compared(

@@ -17,20 +17,23 @@ from twostage.data.duplicates.voting import KeypointIndex, Proposals
 _PAIRS_AN_IMAGE = 3
 _PAIRS_AN_IMAGE_ACROSS = 5
 _PASSES = 4
-_PAIRS_AT_ONCE = 32
-_SECONDS_AN_IMAGE = 0.0004
+_PAIRS_AT_ONCE = 64
+_MOST_THREADS = 16
+"""More would wait for the GIL, each with a batch in memory."""
+_SECONDS_AN_IMAGE = 0.0006
 
 
 @contextmanager
 def _searching(voters: int) -> Iterator[Executor]:
-    if (seconds := voters * _SECONDS_AN_IMAGE / cores()) > 5:
+    threads = min(cores(), _MOST_THREADS)
+    if (seconds := voters * _SECONDS_AN_IMAGE / threads) > 5:
         log.info(f"Matching {voters:,} images by their pixels, which takes roughly {seconds:.0f} s.")
-    with own_threads(cores()) as pool, one_opencv_thread():
+    with own_threads(threads) as pool, one_opencv_thread():
         yield pool
 
 
 def _in_batches(pool: Executor, check: Callable[[slice], Array], count: int) -> Array:
-    """Return the verdicts on so many pairs. The batches are the same on any number of cores, and so is their rounding."""
+    """Return the verdicts on so many pairs. The batches, and so their rounding, do not depend on the cores."""
     batches = (slice(start, start + _PAIRS_AT_ONCE) for start in range(0, count, _PAIRS_AT_ONCE))
     return np.concatenate([np.empty(0, bool), *pool.map(check, batches)])
 
@@ -39,7 +42,8 @@ def _checked(pool: Executor, voters: Array, others: Array, pairs: Proposals) -> 
     """Return each pair's `Likeness`."""
 
     def check(batch: slice) -> Ints:
-        return likeness(voters[pairs.rows[batch]], others[pairs.others[batch]], pairs.mirrored[batch], pairs.votes[batch])
+        rows, partners, mirrored, votes, _ = pairs.take(batch)
+        return likeness(voters[rows], others[partners], mirrored, votes)
 
     return _in_batches(pool, check, len(pairs.rows))
 
@@ -57,7 +61,7 @@ def _pair_numbers(left: Ints, right: Ints) -> Ints:
 def search_within(appearances: Array, fresh: Mask, pictures: Ints, lookalikes: Ints) -> None:
     """Join, in place, the sets of the `fresh` rows with those of their copies and their look-alikes."""
     everyone = np.arange(len(pictures))
-    voters, seen = np.flatnonzero(fresh & (pictures == everyone)), np.empty(0, np.int64)
+    voters, seen = np.flatnonzero(fresh & (pictures == everyone)), set[int]()
     if not len(voters) or not pictures.any():
         return
     with _searching(len(voters)) as pool:
@@ -68,11 +72,12 @@ def search_within(appearances: Array, fresh: Mask, pictures: Ints, lookalikes: I
             numbers = _pair_numbers(pairs.rows, pairs.others) * 2 + pairs.mirrored
             for rank in range(_PAIRS_AN_IMAGE):
                 left, right = pictures[pairs.rows], pictures[pairs.others]
-                chosen = np.flatnonzero((pairs.ranks == rank) & (left != right) & ~np.isin(numbers, seen))
+                chosen = np.flatnonzero((pairs.ranks == rank) & (left != right))
+                chosen = chosen[[number not in seen for number in numbers[chosen].tolist()]]
                 # One check for each two pictures, however many of their copies propose each other.
                 chosen = chosen[first_of_each(_pair_numbers(left, right)[chosen])]
                 found = _checked(pool, appearances, appearances, pairs.take(chosen))
-                seen = np.append(seen, numbers[chosen])
+                seen.update(numbers[chosen].tolist())
                 for sets, least in (pictures, Likeness.PICTURE), (lookalikes, Likeness.LESION):
                     join(sets, pairs.rows[chosen[found >= least]], pairs.others[chosen[found >= least]])
             # Many copies take all of each other's votes. So each picture that has grown votes again, for the others.

@@ -18,12 +18,15 @@ from twostage.data.duplicates.keypoints import KEYPOINTS, MIRROR, TERMS, unit
 _CELL = 512
 """The number of descriptors in an average cell."""
 _PROBES = 2
+_SLOTS = KEYPOINTS * _PROBES * _PROBES
+"""The number of cells that an image's keypoints visit."""
 _NEAREST = 2
 _MIN_VOTES = 4
 _BLOCK = 1 << 18
 """The number of similarities that are computed at once: few enough to stay in the processor's cache."""
 _VOTERS_AT_ONCE = 256
 _DESCRIPTORS_AT_ONCE = 1 << 14
+_NOWHERE = np.empty(0, np.int64)
 _SIGNS = np.stack([np.ones(TERMS), MIRROR]).astype(np.int8)
 
 
@@ -38,8 +41,19 @@ class Proposals(NamedTuple):
     ranks: Ints
     """0 for the row's most voted pair, 1 for its next, and so on."""
 
-    def take(self, pairs: Array) -> "Proposals":
+    def take(self, pairs: Array | slice) -> "Proposals":
         return Proposals(*map(itemgetter(pairs), self))
+
+
+class _Cells(NamedTuple):
+    """Descriptors in the order of their cells."""
+
+    entries: Ints
+    """Their numbers, doubled, plus one for those that lie here as their mirror image."""
+    probes: Ints
+    """0 where this is the descriptor's nearest cell, and 1 where it is the next."""
+    parts: list[slice]
+    """One for each cell."""
 
 
 class _Branch(NamedTuple):
@@ -47,7 +61,7 @@ class _Branch(NamedTuple):
 
     centres: Floats
     cells: list[Ints]
-    """For each centre, its descriptors' numbers, doubled, plus one for those that lie here as their mirror image."""
+    """For each centre, its entries."""
 
 
 class KeypointIndex:
@@ -61,14 +75,28 @@ class KeypointIndex:
         self._cell_size = max(_CELL, round(len(present) / cells))
         self._centres = _k_means(self._descriptors, present, round(cells**0.5))
         homes = _by_cell(self._descriptors, present, self._centres, 1, pool.map)
-        self._branches = list(pool.map(self._branch, (entries for entries, _ in homes)))
+        self._branches = list(pool.map(self._branch, (homes.entries[part] for part in homes.parts)))
 
     def _branch(self, entries: Ints) -> _Branch:
         vectors, everyone = _turned(self._descriptors, entries), np.arange(len(entries))
         centres = _k_means(vectors, everyone, max(1, round(len(entries) / self._cell_size)))
+        homes = _by_cell(vectors, everyone, centres, 1)
+        members = _within(entries, homes.entries)
         # A cell far above the usual size is full of one frame or ruler. Cutting it short keeps the search linear.
-        cells = [found[: 8 * self._cell_size] for found, _ in _by_cell(vectors, everyone, centres, 1)]
-        return _Branch(centres, [entries[found // 2] ^ found % 2 for found in cells])
+        return _Branch(centres, [members[part][: 8 * self._cell_size] for part in homes.parts])
+
+    def _nearest(
+        self, cells: list[Ints], visits: list[slice], vectors: Array, own: Ints, sets: Ints
+    ) -> tuple[Ints, Floats]:
+        """Return for each vector the nearest entries of the cell that it visits, outside its own set, and how near."""
+        nearest, similarity = np.zeros((len(vectors), _NEAREST), int), np.zeros((len(vectors), _NEAREST), np.float32)
+        for members, part in zip(cells, visits, strict=True):
+            if len(members) and part.stop > part.start:
+                barred = _equal_pairs(own[part], sets[members // (2 * KEYPOINTS)])
+                theirs = unit(_turned(self._descriptors, members))
+                at, similarity[part] = _largest(unit(vectors[part]), theirs, _NEAREST, barred)
+                nearest[part] = members.take(at)
+        return nearest, similarity
 
     def propose(self, appearances: Array, voters: Ints, own: Ints, sets: Ints, most: int) -> Proposals:
         """Return up to `most` pairs for each of these rows of `appearances`.
@@ -76,33 +104,28 @@ class KeypointIndex:
         A voter passes over the indexed images whose number in `sets` is its `own`.
         """
         descriptors = appearances["descriptors"][voters].reshape(-1, TERMS)
-        shape = len(descriptors), _PROBES, _PROBES, _NEAREST
+        shape = len(voters) * _SLOTS, _NEAREST
         nearest, similarity = np.zeros(shape, np.int32), np.zeros(shape, np.float16)
-        own, sets = own.astype(np.int32), sets.astype(np.int32)
 
-        def search(branch: _Branch, entries: Ints, first_probes: Ints) -> None:
-            vectors = _turned(descriptors, entries)
-            visits = _by_cell(vectors, np.arange(len(entries)), branch.centres, _PROBES)
-            for members, (visitors, probes) in zip(branch.cells, visits, strict=True):
-                if len(members) and len(visitors):
-                    asking = entries[visitors // 2] ^ visitors % 2
-                    at, values = _largest(
-                        unit(_turned(descriptors, asking)),
-                        unit(_turned(self._descriptors, members)),
-                        _NEAREST,
-                        (own[asking // (2 * KEYPOINTS)], sets[members // (2 * KEYPOINTS)]),
-                    )
-                    slots = asking // 2, first_probes[visitors // 2], probes
-                    nearest[slots], similarity[slots] = members[at] ^ asking[:, None] % 2, values
+        def search(branch: _Branch, part: slice) -> None:
+            entries, first_probes = visitors.entries[part], visitors.probes[part]
+            visits = _by_cell(_turned(descriptors, entries), np.arange(len(entries)), branch.centres, _PROBES)
+            asking = _within(entries, visits.entries)
+            vectors, own_sets = _turned(descriptors, asking), own[asking // (2 * KEYPOINTS)]
+            found, values = self._nearest(branch.cells, visits.parts, vectors, own_sets, sets)
+            slots = ((asking >> 1) * _PROBES + first_probes[visits.entries >> 1]) * _PROBES + visits.probes
+            for rank in range(_NEAREST):
+                nearest[:, rank][slots] = found[:, rank] ^ (asking & 1)
+                similarity[:, rank][slots] = values[:, rank].astype(np.float16)
 
         def count(start: int) -> Proposals:
-            part = slice(start * KEYPOINTS, (start + _VOTERS_AT_ONCE) * KEYPOINTS)
+            part = slice(start * _SLOTS, (start + _VOTERS_AT_ONCE) * _SLOTS)
             angles = appearances["angles"][voters[start : start + _VOTERS_AT_ONCE]].ravel()
             found = _counted(nearest[part], similarity[part], angles, self._angles, most)
             return found._replace(rows=voters[found.rows + start])
 
-        visits = _by_cell(descriptors, _present(descriptors), self._centres, _PROBES, self._pool.map)
-        list(self._pool.map(search, self._branches, *zip(*visits, strict=True)))
+        visitors = _by_cell(descriptors, _present(descriptors), self._centres, _PROBES, self._pool.map)
+        list(self._pool.map(search, self._branches, visitors.parts))
         blocks = self._pool.map(count, range(0, len(voters), _VOTERS_AT_ONCE))
         found = Proposals(*map(np.concatenate, zip(*blocks, strict=True)))
         return found.take(np.lexsort((found.rows, found.ranks)))
@@ -133,34 +156,41 @@ def _present(descriptors: Array) -> Ints:
 
 
 def _turned(descriptors: Array, entries: Ints) -> Array:
-    """Return descriptor `entry // 2` for each entry, mirrored where the entry is odd."""
-    return descriptors.take(entries // 2, axis=0) * _SIGNS.take(entries % 2, axis=0)
+    """Return each entry's descriptor, mirrored where the entry is odd."""
+    return descriptors.take(entries >> 1, axis=0) * _SIGNS.take(entries & 1, axis=0)
 
 
-def _largest(left: Floats, right: Floats, count: int, sets: tuple[Ints, Ints] | None = None) -> tuple[Ints, Floats]:
-    """Return the places and values of the largest dot products of each left row with right rows of another set."""
-    places, values = np.empty((len(left), count), np.int64), np.empty((len(left), count), np.float32)
+def _within(entries: Ints, chosen: Ints) -> Ints:
+    """Return entries of `_turned(descriptors, entries)` as entries of `descriptors`."""
+    return entries[chosen >> 1] ^ (chosen & 1)
+
+
+def _largest(left: Floats, right: Floats, count: int, barred: Ints = _NOWHERE) -> tuple[Ints, Floats]:
+    """Return the places and values of each left row's largest dot products with right rows.
+
+    Those at the `barred` places of the flattened matrix, which are sorted, are passed over.
+    """
+    places, values = np.empty((count, len(left)), np.int64), np.empty((count, len(left)), np.float32)
     step = max(16, _BLOCK // len(right))
+    row_starts = np.arange(min(step, len(left))) * len(right)
     for start in range(0, len(left), step):
-        part = slice(start, start + step)
-        products = left[part] @ right.T
-        if sets:
-            products[_equal_pairs(sets[0][part], sets[1])] = -np.inf
-        rows = np.arange(len(products))
+        products = left[start : start + step] @ right.T
+        flat, before = products.ravel(), start * len(right)
+        taken = barred[slice(*barred.searchsorted([before, before + len(flat)]))] - before
         for rank in range(count):
-            places[part, rank] = best = products.argmax(axis=1)
-            values[part, rank] = products[rows, best]
-            products[rows, best] = -np.inf
-    return places, values
+            flat[taken] = -np.inf
+            taken = products.argmax(axis=1, out=places[rank, start : start + step]) + row_starts[: len(products)]
+            values[rank, start : start + step] = flat[taken]
+    return places.T, values.T
 
 
-def _equal_pairs(left: Ints, right: Ints) -> tuple[Ints, Ints]:
-    """Return the places of all pairs of equal numbers, without comparing every pair."""
-    order = right.argsort()
-    starts, ends = (right[order].searchsorted(left, side) for side in ("left", "right"))
+def _equal_pairs(left: Ints, right: Ints) -> Ints:
+    """Return `flatnonzero(left[:, None] == right)`, without comparing every pair."""
+    order = right.argsort(kind="stable")
+    starts, ends = map(right[order].searchsorted, (left, left + 1))
     counts = ends - starts
     rows = np.arange(len(left)).repeat(counts)
-    return rows, order[np.arange(len(rows)) + (ends - counts.cumsum())[rows]]
+    return rows * len(right) + order[np.arange(len(rows)) + (ends - counts.cumsum())[rows]]
 
 
 def _with_mirrors(centres: Floats) -> Floats:
@@ -181,8 +211,10 @@ def _k_means(descriptors: Array, rows: Ints, count: int) -> Floats:
     return centres
 
 
-def _by_cell(descriptors: Array, rows: Ints, centres: Floats, probes: int, run: Callable[..., Iterable[None]] = map) -> list[tuple[Ints, Ints]]:
-    """Return for each centre the entries (see `_turned`) that have it among their nearest, and in which place."""
+def _by_cell(
+    descriptors: Array, rows: Ints, centres: Floats, probes: int, run: Callable[..., Iterable[None]] = map
+) -> _Cells:
+    """Return the rows in the cells of their nearest centres. `run` maps a function over blocks of them."""
     both, best = _with_mirrors(centres), np.empty((len(rows), probes), np.int16)
 
     def assign(start: int) -> None:
@@ -190,7 +222,10 @@ def _by_cell(descriptors: Array, rows: Ints, centres: Floats, probes: int, run: 
         best[part] = _largest(unit(descriptors.take(rows[part], axis=0)), both, probes)[0]
 
     list(run(assign, range(0, len(rows), _DESCRIPTORS_AT_ONCE)))
-    cells = best.ravel() // 2
+    cells = best.ravel() >> 1
     order = cells.argsort(kind="stable")
-    entries, ends = 2 * rows[order // probes] + best.ravel()[order] % 2, np.bincount(cells, minlength=len(centres))
-    return list(zip(*(np.split(x, ends.cumsum()[:-1]) for x in (entries, order % probes)), strict=True))
+    entries = (2 * rows[:, None] + (best & 1)).ravel()[order]
+    bounds = cells[order].searchsorted(np.arange(len(centres) + 1, dtype=cells.dtype)).tolist()
+    return _Cells(
+        entries, np.tile(np.arange(probes, dtype=np.int8), len(rows))[order], list(map(slice, bounds, bounds[1:]))
+    )
