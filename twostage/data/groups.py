@@ -42,10 +42,8 @@ def _from_pixels(fingerprints: Fingerprints, earlier: EarlierSearch | None) -> t
     else:
         from twostage.data.duplicates.search import confirmed, search_within
 
-        appearances, rows = (
-            fingerprints.signatures["appearance"],
-            np.flatnonzero((pictures == everyone) & (resized != everyone)),
-        )
+        appearances = fingerprints.signatures["appearance"]
+        rows = np.flatnonzero((pictures == everyone) & (resized != everyone))
         rows = rows[confirmed(appearances, rows, appearances, resized[rows])]
         join(pictures, rows, resized[rows])
         search_within(appearances, fresh, pictures, lookalikes)

@@ -13,7 +13,7 @@ from scipy import ndimage
 import twostage
 from twostage._runtime.arrays import strings
 from twostage.data.duplicates import search
-from twostage.data.duplicates.keypoints import MIRROR, appearance_of, unit
+from twostage.data.duplicates.keypoints import MIRROR, appearance_of, appearances_of, unit
 from twostage.data.groups import link, matches
 from twostage.data.images import read_image
 from twostage.data.records import EarlierSearch, Fingerprints
@@ -140,6 +140,17 @@ def test_images_without_keypoints_are_left_alone():
     assert link(rows).groups.tolist() == [0, 1, 2]
     assert matches(rows, fingerprints([lesion(0)]))[0].tolist() == [-1] * 3
     assert matches(fingerprints([lesion(0)]), rows)[0].tolist() == [-1]
+
+
+def test_an_image_is_described_alike_in_any_batch(originals):
+    spot = np.full((224, 224), 200, np.uint8)
+    spot[100:112, 100:112] = 185
+    greys = [np.asarray(image.convert("L")) for image in (originals[0], turned(originals[1]))] + [spot, spot * 0]
+    aspects = [1.5, 1, 1, 0.1]
+    together = appearances_of(greys, aspects)
+    assert together.tobytes() == b"".join(record.tobytes() for record in map(appearance_of, greys, aspects))
+    counts = together["descriptors"].any(axis=2).sum(axis=1)
+    assert counts[0] == 48 and 0 < counts[2] < 48 and counts[3] == 0
 
 
 def test_a_mirror_image_changes_only_the_signs_of_descriptors():

@@ -4,6 +4,8 @@ OpenCV's ORB finds the keypoints. Each is described by the cosine transform of t
 own bits: that found more repeat photographs, and the mirror image's descriptor then differs only in its signs.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Pixels
@@ -61,36 +63,65 @@ def unit(descriptors: Array) -> Floats:
     return descriptors * np.float32(1 / 127)
 
 
-@one_opencv_thread()
 def appearance_of(grey: Pixels, aspect: float) -> Array:
     """Return the `APPEARANCE` of a grey image that was resized to a square from this width over height."""
+    return appearances_of([grey], [aspect]).reshape(())
+
+
+@one_opencv_thread()
+def appearances_of(greys: Sequence[Pixels], aspects: Sequence[float]) -> Array:
+    """Return the `appearance_of` each image. A step is quicker when it is done for all of them before the next."""
     import cv2
 
-    stretch = min(max(aspect, 1 / _MAX_ASPECT), _MAX_ASPECT) ** 0.5
-    size = round(_SIDE * stretch), round(_SIDE / stretch)
+    records, sizes = np.zeros(len(greys), APPEARANCE), list(map(_size, aspects))
     # The median takes out speckle, which would otherwise be all that the keypoints found.
-    skin, hidden = _without_marks(cv2.resize(cv2.medianBlur(grey, 3), size, interpolation=cv2.INTER_AREA))
-    record = np.zeros((), APPEARANCE)
-    record["size"] = size
-    record["sketch"], allowed = np.maximum(_sketch(skin), 1), None
-    # ORB takes a quarter longer with a mask, even one that hides nothing.
-    if hidden is not None:
-        record["sketch"] *= _sketch(hidden) == 0
-        allowed = ~cv2.dilate(hidden, _AROUND_HIDDEN)
+    small = [
+        cv2.resize(cv2.medianBlur(grey, 3), size, interpolation=cv2.INTER_AREA)
+        for grey, size in zip(greys, sizes, strict=True)
+    ]
+    cleaned = list(map(_without_marks, small))
+    for record, size, (skin, hidden) in zip(records, sizes, cleaned, strict=True):
+        record["size"], record["sketch"] = size, np.maximum(_sketch(skin), 1)
+        if hidden is not None:
+            record["sketch"] *= _sketch(hidden) == 0
+    points, radii, angles = _keypoints(cleaned)
+    records["points"], records["angles"] = points, angles
+    records["descriptors"] = _descriptors([skin for skin, _ in cleaned], points, radii, angles)
+    return records
+
+
+def _size(aspect: float) -> tuple[int, int]:
+    stretch = min(max(aspect, 1 / _MAX_ASPECT), _MAX_ASPECT) ** 0.5
+    return round(_SIDE * stretch), round(_SIDE / stretch)
+
+
+def _keypoints(cleaned: list[tuple[Pixels, Pixels | None]]) -> tuple[Floats, Floats, Floats]:
+    """Return each image's points, with the radii and angles of their patches. All are 0 where it has too few."""
+    import cv2
 
     orb = cv2.ORB.create(KEYPOINTS, 1.3, 5, edgeThreshold=12, scoreType=cv2.ORB_FAST_SCORE, fastThreshold=5)
-    if found := orb.detect(skin, allowed)[:KEYPOINTS]:
-        points = np.asarray(cv2.KeyPoint.convert(found))
-        sizes, angles = np.array([[point.size for point in found], [point.angle for point in found]], np.float32)
-        angles = np.radians(angles)
-        axes = sizes * (_PATCH_RADIUS / _ORB_PATCH) * np.exp(1j * angles)
-        places = (points.view(np.complex64) + axes[:, None] * _SAMPLES)[..., None].view(np.float32)
+    points, (sizes, angles) = np.zeros((len(cleaned), KEYPOINTS, 2), "f"), np.zeros((2, len(cleaned), KEYPOINTS), "f")
+    for row, (skin, hidden) in enumerate(cleaned):
+        # ORB takes a quarter longer with a mask, even one that hides nothing.
+        allowed = None if hidden is None else ~cv2.dilate(hidden, _AROUND_HIDDEN)
+        if found := orb.detect(skin, allowed)[:KEYPOINTS]:
+            points[row, : len(found)] = cv2.KeyPoint.convert(found)
+            sizes[row, : len(found)] = [point.size for point in found]
+            angles[row, : len(found)] = [point.angle for point in found]
+    return points, sizes * (_PATCH_RADIUS / _ORB_PATCH), np.radians(angles)
+
+
+def _descriptors(skins: list[Pixels], points: Floats, radii: Floats, angles: Floats) -> Floats:
+    import cv2
+
+    places = points.view(np.complex64) + (radii * np.exp(1j * angles))[..., None] * _SAMPLES
+    patches = np.empty(places.shape, np.float32)
+    for skin, own, patch in zip(skins, places[..., None].view(np.float32), patches, strict=True):
         smooth = cv2.GaussianBlur(skin.astype(np.float32), (7, 7), 1.2)
-        terms = cv2.remap(smooth, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) @ _TRANSFORM
-        lengths = np.sqrt(np.einsum("ij,ij->i", terms, terms))[:, None]
-        record["descriptors"][: len(found)] = np.rint(terms * (127 / np.maximum(lengths, 1e-3)))
-        record["points"][: len(found)], record["angles"][: len(found)] = points, angles
-    return record
+        cv2.remap(smooth, own, None, cv2.INTER_LINEAR, patch, cv2.BORDER_REPLICATE)
+    terms = patches @ _TRANSFORM
+    lengths = np.sqrt(np.einsum("...i,...i", terms, terms))
+    return np.rint(terms * (127 / np.maximum(lengths, 1e-3) * (radii > 0))[..., None])
 
 
 def _sketch(image: Pixels) -> Pixels:

@@ -226,6 +226,5 @@ def _by_cell(
     order = cells.argsort(kind="stable")
     entries = (2 * rows[:, None] + (best & 1)).ravel()[order]
     bounds = cells[order].searchsorted(np.arange(len(centres) + 1, dtype=cells.dtype)).tolist()
-    return _Cells(
-        entries, np.tile(np.arange(probes, dtype=np.int8), len(rows))[order], list(map(slice, bounds, bounds[1:]))
-    )
+    places = np.tile(np.arange(probes, dtype=np.int8), len(rows))[order]
+    return _Cells(entries, places, list(map(slice, bounds, bounds[1:])))
