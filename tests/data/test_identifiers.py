@@ -9,7 +9,7 @@ from twostage._runtime.arrays import strings
 from twostage.data.dataset import load_dataset, relabel
 from twostage.data.features import read_features
 from twostage.data.groups import link
-from twostage.data.identifiers import described_ids, firsts, named_copies, shared_ids
+from twostage.data.identifiers import described_ids, firsts, name_links, shared_ids
 from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
 
@@ -71,7 +71,7 @@ def load(tree, table):
 )
 def test_augmented_files_are_copies_of_their_source_in_one_set_and_across_two(names):
     others = ["ISIC_10", f"ISIC_11_jpg.rf.{HASH}", f"mel_original_ISIC_12.jpg_{UUID}"]
-    assert named_copies(known(names + others)).tolist() == [0, 0, 0, 3, 4, 5]
+    assert name_links(known(names + others))[0].tolist() == [0, 0, 0, 3, 4, 5]
     assert shared_ids(known(names[1:] + others), known(names[:1])).tolist() == ["id", "id", "", "", ""]
     assert shared_ids(known(names[:1] + others), known(names[2:])).tolist() == ["id", "", "", ""]
 
@@ -79,7 +79,7 @@ def test_augmented_files_are_copies_of_their_source_in_one_set_and_across_two(na
 @pytest.mark.parametrize("source", ["1", "images", "download-3-", "IMG_0412", "-"])
 def test_a_name_that_different_pictures_may_have_had_makes_a_group_and_no_copies(source):
     rows = known([f"{source}_jpg.rf.{HASH}", f"{source}_jpg.rf.{OTHER}", f"2_jpg.rf.{HASH}"])
-    assert named_copies(rows).tolist() == [0, 1, 2]
+    assert name_links(rows)[0].tolist() == [0, 1, 2]
     assert groups(rows) == [0, 0, 1]
 
 
@@ -96,7 +96,7 @@ def test_augmentor_tells_which_folders_file_it_copied(tree):
     for sources in ([root], [root / "mel", root / "nv"]):
         dataset = load_dataset(sources)
         assert (dataset.classes, dataset.labels.tolist()) == (("mel", "nv"), [0, 0, 1, 1])
-        assert named_copies(of(dataset)).tolist() == [0, 0, 2, 2]
+        assert name_links(of(dataset))[0].tolist() == [0, 0, 2, 2]
 
 
 def test_a_folder_of_class_folders_is_no_class_beside_them(tree):

@@ -21,8 +21,10 @@ def images(lesions):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the files that get embedded."""
-    names, real = [], engines.read_image
-    monkeypatch.setattr(engines, "read_image", lambda path, size: names.append(Path(path).name) or real(path, size))
+    names, real = [], engines.read_images
+    monkeypatch.setattr(
+        engines, "read_images", lambda paths, size: names.extend(Path(path).name for path in paths) or real(paths, size)
+    )
     return names
 
 

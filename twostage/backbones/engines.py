@@ -15,7 +15,7 @@ from twostage.backbones.litert import LiteRT, converted
 from twostage.backbones.presets import backbone_of
 from twostage.backbones.runtime import gpu, has_driver, is_quick_in_eight_bits, load_keras
 from twostage.backbones.weights import weights_file
-from twostage.data.images import UnreadableImage, read_image
+from twostage.data.images import read_images
 from twostage.data.views import views
 from twostage.errors import ArgumentError, TwostageError
 from twostage.formats.cache import Embedded
@@ -128,11 +128,11 @@ def embed_files(engine: Engine, paths: Sequence[str]) -> dict[str, Embedded | st
     """Return each file's features, or the reason why it cannot be read."""
     found: dict[str, Embedded | str] = {}
     pictures, count = {}, engine.embedder.views
-    for path in paths:
-        try:
-            pictures[path] = read_image(path, engine.backbone.preprocessing.size)
-        except UnreadableImage as cause:
-            found[path] = str(cause)
+    for path, picture in zip(paths, read_images(paths, engine.backbone.preprocessing.size), strict=True):
+        if isinstance(picture, str):
+            found[path] = picture
+        else:
+            pictures[path] = picture
     if pictures:
         pixels = [view for picture in pictures.values() for view in views(picture.pixels, count)]
         features = engine.start()[0](pixels).reshape(len(pictures), count, -1)

@@ -28,6 +28,8 @@ class _Commands(click.Group):
         log_to_stderr()
         # Pillow returns blocks this large to the system when freed. Smaller ones would pile up in each thread.
         os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")
+        # OpenCV brings its own OpenBLAS, whose threads would each spin for a tenth of a second as it loads.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
         # Imports create many objects and no garbage, so collecting during them or at exit only costs time.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)

@@ -7,7 +7,7 @@ import numpy as np
 from twostage._runtime.arrays import Ints, Mask, Strings
 from twostage.data.duplicates.sets import first_rows, join
 from twostage.data.duplicates.thumbnails import find_copies
-from twostage.data.identifiers import firsts, id_links, named_copies, shared_ids
+from twostage.data.identifiers import firsts, id_links, name_links, shared_ids
 from twostage.data.records import EarlierSearch, Fingerprints, Links
 
 
@@ -16,12 +16,12 @@ def link(fingerprints: Fingerprints, earlier: EarlierSearch | None = None) -> Li
 
     Images that were searched `earlier` are not compared with each other again.
     """
-    everyone, named = np.arange(len(fingerprints.ids)), named_copies(fingerprints)
+    everyone, (named, doubtful) = np.arange(len(fingerprints.ids)), name_links(fingerprints)
     pictures, lookalikes = _from_pixels(fingerprints, earlier)
     # A name that gives an image's source settles what the pixels left open.
     join(pictures, everyone, first_rows(named * len(everyone) + lookalikes))
     groups = lookalikes.copy()
-    for pairs in ((everyone, named), *id_links(fingerprints)):
+    for pairs in ((everyone, named), doubtful, *id_links(fingerprints)):
         join(groups, *pairs)
     return Links(*(np.unique(roots, return_inverse=True)[1] for roots in (pictures, groups, lookalikes)))
 

@@ -23,16 +23,19 @@ def firsts(keys: Iterable[str]) -> Ints:
     return np.fromiter((first.setdefault(key, row) if key else row for row, key in enumerate(keys)), np.int64)
 
 
-def named_copies(fingerprints: Fingerprints) -> Ints:
+def name_links(fingerprints: Fingerprints) -> tuple[Ints, tuple[Ints, Ints]]:
     """Return for each row the first row that its name says was made from the same picture, or itself.
 
-    Copies of a name that different pictures may have had, such as `1.jpg`, are left to `id_links`.
+    Return also the pairs of rows that are copies of a name that different pictures may have had, such as `1.jpg`.
     """
-    first = np.arange(len(fingerprints.ids))
+    first, doubtful = np.arange(len(fingerprints.ids)), []
     for family in families(fingerprints.ids.tolist()):
         if family.certain:
             first[family.rows] = family.rows[0]
-    return first
+        else:
+            doubtful += [(row, family.rows[0]) for row in family.rows]
+    left, right = np.array(doubtful, np.int64).reshape(-1, 2).T
+    return first, (left, right)
 
 
 def lesion_firsts(fingerprints: Fingerprints) -> Ints:
@@ -41,14 +44,11 @@ def lesion_firsts(fingerprints: Fingerprints) -> Ints:
 
 
 def id_links(fingerprints: Fingerprints) -> Iterator[tuple[Ints, Ints]]:
-    """Yield arrays of pairs of rows that share a patient, a lesion, another id or the name of their source."""
+    """Yield arrays of pairs of rows that share a patient, a lesion or another id."""
     everyone = np.arange(len(fingerprints.ids))
     yield everyone, lesion_firsts(fingerprints)
     for values in (fingerprints.patients, *unpack(fingerprints.links).values()):
         yield everyone, firsts(group_keys(values))
-    doubtful = [family.rows for family in families(fingerprints.ids.tolist()) if not family.certain]
-    left, right = np.array([(row, rows[0]) for rows in doubtful for row in rows], np.int64).reshape(-1, 2).T
-    yield left, right
 
 
 def shared_ids(ours: Fingerprints, other: Fingerprints) -> Strings:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import threading
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from twostage._runtime.arrays import Array, Pixels
 from twostage.data.acquisition import acquisition_of
-from twostage.data.duplicates.keypoints import appearance_of
+from twostage.data.duplicates.keypoints import appearances_of
 from twostage.data.resizing import resized
 from twostage.data.signatures import SIGNATURE
 
@@ -57,19 +58,45 @@ def file_hash(path: str) -> str:
 
 def read_image(path: str, size: int) -> Picture:
     """Return the whole image, upright and resized to a square. Safe to call from many threads."""
-    content = _content(path)
+    (picture,) = read_images([path], size)
+    if isinstance(picture, str):
+        raise UnreadableImage(picture)
+    return picture
+
+
+def read_images(paths: Sequence[str], size: int) -> list[Picture | str]:
+    """Return each file's picture, or the reason why it cannot be read.
+
+    All are decoded before any is measured, which keeps each step in the processor's caches.
+    """
+    files = [_opened(path, size) for path in paths]
+    read = [file for file in files if not isinstance(file, str)]
+    pixels = [np.frombuffer(file.image.tobytes("raw", "RGB"), np.uint8).reshape(size, size, 3) for file in read]
+    greys, aspects = [file.image.convert("L") for file in read], [file.aspect for file in read]
+    thumbnails, signatures = list(map(_thumbnail, greys, aspects)), np.zeros(len(read), SIGNATURE)
+    for row, file in enumerate(read):
+        signatures["acquisition"][row] = acquisition_of(file.source, file.full_size, pixels[row])
+    signatures["appearance"] = appearances_of(list(map(np.asarray, greys)), aspects)
+    pictures = (Picture(file.hash, pixels[row], thumbnails[row], signatures[row, ...]) for row, file in enumerate(read))
+    return [file if isinstance(file, str) else next(pictures) for file in files]
+
+
+class _Opened(NamedTuple):
+    hash: str
+    image: Image.Image
+    aspect: float
+    source: Image.Image
+    full_size: tuple[int, int]
+
+
+def _opened(path: str, size: int) -> _Opened | str:
     try:
-        image, aspect, source, full_size = _decode(content, size)
-    except UnidentifiedImageError as error:
-        raise UnreadableImage("not a JPEG, PNG, TIFF, BMP, GIF or WebP image") from error
+        content = _content(path)
+        return _Opened(_digest(content), *_decode(content, size))
+    except UnidentifiedImageError:
+        return "not a JPEG, PNG, TIFF, BMP, GIF or WebP image"
     except Exception as error:  # Pillow's decoders raise a dozen kinds of error on damaged files.
-        raise UnreadableImage(str(error) or type(error).__name__) from error
-    pixels = np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(size, size, 3)
-    signature = np.zeros((), SIGNATURE)
-    signature["acquisition"] = acquisition_of(source, full_size, pixels)
-    grey = image.convert("L")
-    signature["appearance"] = appearance_of(np.asarray(grey), aspect)
-    return Picture(_digest(content), pixels, _thumbnail(grey, aspect), signature)
+        return str(error) or type(error).__name__
 
 
 def _digest(content: bytes) -> str:

@@ -10,10 +10,11 @@ import numpy as np
 from twostage._runtime.arrays import Floats, Strings, strings
 from twostage._runtime.machine import cores
 from twostage._runtime.messages import log, progress
+from twostage._runtime.threads import reuse_freed_memory
 from twostage._runtime.workers import Pool, workers
 from twostage.backbones.engines import Engine, embed_files
 from twostage.backbones.presets import backbone_of
-from twostage.data.images import THUMBNAIL, Picture, UnreadableImage, file_hash, read_image
+from twostage.data.images import THUMBNAIL, Picture, UnreadableImage, file_hash, read_images
 from twostage.data.records import Dataset, Fingerprints, LeftOut, announce
 from twostage.data.signatures import SIGNATURE
 from twostage.errors import TwostageError
@@ -60,6 +61,7 @@ def _stream(
     """Yield each file's features, or the reason why it cannot be read, in any order."""
     if not paths:
         return
+    reuse_freed_memory()
     runner = Engine(embedder, engine, len(paths), cores())
     remote = (paths[start : start + _REMOTE_BATCH] for start in range(0, len(paths), _REMOTE_BATCH))
     tasks = [(runner, share) for share in (remote if scheduler else runner.shares(paths))]
@@ -71,19 +73,14 @@ def _stream(
 
 
 def _decoded(first: int, paths: list[str], size: int) -> list[tuple[int, Picture | str]]:
-    found: list[tuple[int, Picture | str]] = []
-    for row, path in enumerate(paths, first):
-        try:
-            found.append((row, read_image(path, size)))
-        except UnreadableImage as cause:
-            found.append((row, str(cause)))
-    return found
+    return list(enumerate(read_images(paths, size), first))
 
 
 def decoded(paths: list[str], size: int) -> Iterator[tuple[int, Picture | str]]:
     """Yield each file's position and its picture, or the reason why it cannot be read, in any order."""
     if not paths:
         return
+    reuse_freed_memory()
     with progress("Decoding", len(paths), "image") as bar:
         # A bounded run at a time, or decoded images would pile up in front of a slow reader.
         for start in range(0, len(paths), _DECODED_AT_ONCE):
