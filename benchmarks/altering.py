@@ -1,4 +1,4 @@
-"""The ways in which the benchmark of the duplicate search alters images. Each takes an RGB image and a generator."""
+"""The ways in which the benchmarks alter images. Each takes an RGB image and a generator."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
@@ -56,3 +56,23 @@ def overlaid(image, random):
         ImageDraw.Draw(window).ellipse((-6, -6, 230, 230), fill=255)
         image = Image.composite(image, Image.new("RGB", image.size, frame), window.resize(image.size))
     return image
+
+
+def off_centre(image, random):
+    """Move the middle by 15 to 30% of the side, in any direction, and fill the gap with a mirror image."""
+    angle, distance = random.uniform(0, 2 * np.pi), random.uniform(0.15, 0.3) * image.width
+    shift = distance * np.cos(angle), distance * np.sin(angle), 0
+    return Image.fromarray(ndimage.shift(np.asarray(image), shift, order=0, mode="reflect"))
+
+
+def framed(image, random):
+    """Give four images in five a frame of up to 15% a side: a black circle or bars, or a black or white margin."""
+    kind, margin = random.integers(5), int(random.uniform(0, 0.15) * image.width)
+    near, far = margin, image.width - margin
+    backdrop, window = Image.new("RGB", image.size, "white" if kind == 3 else "black"), Image.new("L", image.size)
+    if kind == 0:
+        ImageDraw.Draw(window).ellipse((near, near, far, far), fill=255)
+        return Image.composite(image, backdrop, window.filter(ImageFilter.GaussianBlur(4)))
+    corner = (0, near) if kind == 1 else (near, near)
+    backdrop.paste(image.resize((image.width - 2 * corner[0], far - near)), corner)
+    return image if kind == 4 else backdrop

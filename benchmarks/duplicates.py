@@ -12,7 +12,7 @@ from measuring import arguments, datasets, parse, table
 from PIL import Image
 
 import twostage
-from twostage.data.duplicates.keypoints import appearance_of
+from twostage.data.duplicates.keypoints import appearances_of
 from twostage.data.groups import link
 from twostage.data.images import read_image
 from twostage.data.records import EarlierSearch
@@ -114,8 +114,8 @@ def cost(options, ham):
         np.asarray(Image.fromarray(read_image(path, 224).pixels).convert("L")) for path in cache.dataset.paths[::25]
     ]
     started = time.process_time()
-    for grey in greys:
-        appearance_of(grey, 1)
+    for batch in np.array_split(greys, len(greys) // 32):
+        appearances_of(list(batch), [1] * len(batch))
     describing = (time.process_time() - started) / len(greys)
     most = cache.fingerprints.take(order[:-1000])
     for name, rows, new, earlier in (

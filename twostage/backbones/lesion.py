@@ -4,7 +4,8 @@ It is built of Keras's own operations, so it runs inside the network on every en
 Nothing in it is learned, and it turns and flips with the image.
 """
 
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _ROWS, _COLUMNS = _PLACES[None, :, None, None], _PLACES[None, None, :, None]
 _BLACK, _WHITE = (0.25, 0.15), (0.94, 0.97)
 """The brightnesses at which a cell starts to count as black or as white, and at which it counts in full."""
 _SEARCH_SPREADS = 0.35, 0.25, 0.25
-_SPREAD = 0.25
+_SPREAD = 0.2
 
 
 def _total(values: Any) -> Any:
@@ -27,7 +28,7 @@ def _total(values: Any) -> Any:
 
 
 def _mean(values: Any, weights: Any) -> Any:
-    return _total(values * weights) / _total(weights)
+    return _total(weights * values) / _total(weights)
 
 
 def _gaussian(spread: float, row: Any, column: Any) -> Any:
@@ -60,19 +61,21 @@ def _skin(colours: Any, unframed: Any) -> Any:
     return _mean(colours, outskirts * is_brighter)
 
 
-def lesion_weights(pixels: Any) -> Any:
-    """Return (N, 32, 32, 1) weights: each cell's distance from the skin's colour, times a Gaussian on the lesion.
+def position_weights(pixels: Any) -> Any:
+    """Return (N, 2, 32, 32) weights: of the lesion, and of all that is not frame.
 
-    The Gaussian starts at the middle of the image, and finds the lesion by mean shift.
+    The lesion's is the root of a cell's distance from the skin's colour, times a Gaussian. Mean shift finds the middle
+    of that distance. Photographers aim at the lesion, so the Gaussian lies halfway from there to the image's middle.
     """
-    colours = ops.average_pool(pixels, pixels.shape[1] // _GRID) / 255
+    colours = ops.average_pool(ops.cast(pixels, "float32"), pixels.shape[1] // _GRID) / 255
     unframed = _unframed(colours)
     squared = ops.sum(ops.square(colours - _skin(colours, unframed)), axis=3, keepdims=True) + 1e-6
     row = column = 0 * _total(squared)
     for spread in _SEARCH_SPREADS:
         pull = squared * unframed * _gaussian(spread, row, column)
-        row, column = _total(pull * _ROWS) / _total(pull), _total(pull * _COLUMNS) / _total(pull)
-    return ops.sqrt(squared) * unframed * _gaussian(_SPREAD, row, column)
+        row, column = _mean(_ROWS, pull), _mean(_COLUMNS, pull)
+    lesion = ops.sqrt(ops.sqrt(squared)) * unframed * _gaussian(_SPREAD, row / 2, column / 2)
+    return ops.transpose(ops.concatenate([lesion, unframed], axis=3), (0, 3, 1, 2))
 
 
 def _overlaps(side: int) -> Floats:
@@ -81,27 +84,40 @@ def _overlaps(side: int) -> Floats:
     return (np.minimum(cells[1:], bands[1:]) - np.maximum(cells[:-1], bands[:-1])).clip(0).astype(np.float32)
 
 
+class Statistics(NamedTuple):
+    """Each channel of a feature map, pooled."""
+
+    mean: Any
+    deviation: Any
+    """Both are over the lesion."""
+    context: Any
+    """The mean over the whole image but its frame. Against `mean`, it shows the lesion's size and the skin around it."""
+
+
 class LesionPooling:
-    """Pools the feature maps of one batch of float32 pixels."""
+    """Pools the feature maps of one batch of pixels. What a network does not use of it is never computed."""
 
     def __init__(self, pixels: Any) -> None:
-        self._weights = ops.reshape(lesion_weights(pixels), (-1, _GRID, _GRID))
-        self._shares: dict[int, Any] = {}
+        self._pixels, self._shares = pixels, dict[int, Any]()
+
+    @cached_property
+    def _weights(self) -> Any:
+        return position_weights(self._pixels)
 
     def _shares_of(self, positions: int) -> Any:
+        """Return the (N, 2, positions) weights of a square map, which sum to one."""
         if positions not in self._shares:
             overlaps, weights = _overlaps(round(positions**0.5)), self._weights
             for _ in range(2):
-                weights = ops.transpose(ops.matmul(weights, overlaps), (0, 2, 1))
-            self._shares[positions] = ops.reshape(weights / _total(weights), (-1, 1, positions))
+                weights = ops.swapaxes(ops.matmul(weights, overlaps), 2, 3)
+            weights = ops.reshape(weights, (-1, 2, positions))
+            self._shares[positions] = weights / ops.sum(weights, axis=2, keepdims=True)
         return self._shares[positions]
 
-    def __call__(self, x: Any, *, deviation: bool = False) -> list[Any]:
-        """Return each channel's weighted mean over a square map or its tokens, and its deviation if that is asked."""
-        channels = x.shape[-1]
-        x = ops.reshape(ops.cast(x, "float32"), (-1, int(np.prod(x.shape[1:-1])), channels))
+    def __call__(self, x: Any) -> Statistics:
+        """Pool a square map, or its tokens row by row."""
+        x = ops.reshape(ops.cast(x, "float32"), (-1, int(np.prod(x.shape[1:-1])), x.shape[-1]))
         shares = self._shares_of(x.shape[1])
-        statistics = [mean := ops.matmul(shares, x)]
-        if deviation:
-            statistics.append(ops.sqrt(ops.matmul(shares, ops.square(x - mean)) + 1e-8))
-        return [ops.reshape(statistic, (-1, channels)) for statistic in statistics]
+        means = ops.matmul(shares, x)
+        variance = ops.matmul(shares[:, :1], ops.square(x - means[:, :1]))
+        return Statistics(means[:, 0], ops.sqrt(variance[:, 0] + 1e-8), means[:, 1])

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from twostage.backbones.backbone import Pooling
+from twostage.backbones.backbone import Backbone, Pooling
 from twostage.backbones.layers import convolved, keras, pooled
+from twostage.backbones.lesion import LesionPooling
 
 _STAGES = ((16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
 
@@ -19,8 +20,11 @@ def _block(x: Any, name: str, filters: int, stride: int) -> Any:
     return keras.layers.Add()([x, y]) if x.shape == y.shape else y
 
 
-def network(x: Any, pooling: Pooling) -> list[Any]:
-    """Return the pooled last layer. With `Pooling.LAYERS`, the pooled end of each stage comes before it."""
+def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]:
+    """Return the pooled last layer. With `Pooling.LAYERS`, the pooled end of each stage comes before it.
+
+    With `Pooling.LESION`, return the statistics of each stage but the first. The last layer adds nothing to them.
+    """
     x = _relu6(convolved(x, "conv_stem", "bn1", 32, 3, 2))
     x = _relu6(convolved(x, "blocks.0.0.conv_dw", "blocks.0.0.bn1", None, 3))
     ends = [x := convolved(x, "blocks.0.0.conv_pw", "blocks.0.0.bn2", _STAGES[0][0])]
@@ -28,5 +32,7 @@ def network(x: Any, pooling: Pooling) -> list[Any]:
         for block in range(blocks):
             x = _block(x, f"blocks.{stage}.{block}", filters, 1 if block else stride)
         ends.append(x)
+    if backbone.pooling is Pooling.LESION:
+        return [part for end in ends[1:] for part in over_lesion(end)]
     ends.append(_relu6(convolved(x, "conv_head", "bn2", 1280)))
-    return [pooled(end) for end in (ends if pooling is Pooling.LAYERS else ends[-1:])]
+    return [pooled(end) for end in (ends if backbone.pooling is Pooling.LAYERS else ends[-1:])]

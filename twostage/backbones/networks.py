@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 from twostage._runtime.arrays import Floats
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.layers import keras
+from twostage.backbones.lesion import LesionPooling
 from twostage.backbones.own.keras_files import keras_network
 from twostage.backbones.weights import weights_file
 from twostage.errors import TwostageError
@@ -72,7 +73,7 @@ def build_network(backbone: Backbone, policy: str = "float32", dtype: str = "uin
         # Scale a whole row of pixels at a time, since a loop over three channels is too short to vectorise.
         scale, offset = (np.tile(values, size).tolist() for values in (1 / 255 / deviation, -mean / deviation))
         x = keras.layers.Rescaling(scale, offset, dtype="float32")(keras.layers.Reshape((size, -1))(pixels))
-        parts = module.network(keras.layers.Reshape(backbone.input_shape)(x), backbone.pooling)
+        parts = module.network(keras.layers.Reshape(backbone.input_shape)(x), backbone, LesionPooling(pixels))
         features = keras.layers.Concatenate(dtype="float32")(parts) if len(parts) > 1 else parts[0]
         network = keras.Model(pixels, features, name="backbone")
     weights = backbone.weights.tuned or _pretrained(network, module, backbone)

@@ -16,6 +16,7 @@ _MOBILENETV2 = Backbone(
         local_name="mobilenetv2",
     ),
     width=1280,
+    eight_bit_layers=r"blocks\.[3-6]|conv_head",
 )
 _RESNET50 = Backbone(
     name="resnet50",
@@ -41,6 +42,12 @@ _DINOV2 = Backbone(
     width=384,
     eight_bit_layers="encoder",
 )
+_DINOV2_BASE = Weights(
+    repository="facebook/dinov2-base",
+    revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    sha256="d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+    local_name="dinov2-base",
+)
 PRESETS = {
     preset.name: preset
     for preset in (
@@ -50,6 +57,10 @@ PRESETS = {
         replace(_MOBILENETV2, name="mobilenetv2-layers", width=1992, pooling=Pooling.LAYERS),
         replace(_RESNET50, name="resnet50-layers", width=3840, pooling=Pooling.LAYERS),
         replace(_DINOV2, name="dinov2-small-layers", width=3072, pooling=Pooling.LAYERS),
+        replace(_MOBILENETV2, name="mobilenetv2-lesion", width=2088, pooling=Pooling.LESION),
+        replace(_RESNET50, name="resnet50-lesion", width=7680, pooling=Pooling.LESION),
+        replace(_DINOV2, name="dinov2-small-lesion", width=4608, pooling=Pooling.LESION),
+        replace(_DINOV2, name="dinov2-base-lesion", width=9216, pooling=Pooling.LESION, weights=_DINOV2_BASE),
     )
 }
 DEFAULT_BACKBONE = "mobilenetv2"

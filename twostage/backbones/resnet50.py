@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from twostage.backbones.backbone import Pooling
+from twostage.backbones.backbone import Backbone, Pooling
 from twostage.backbones.layers import convolved, keras, pooled
+from twostage.backbones.lesion import LesionPooling
 
 _STAGES = ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2))
 
@@ -21,7 +22,7 @@ def _block(x: Any, name: str, filters: int, stride: int) -> Any:
     return _relu(keras.layers.Add()([x, y]))
 
 
-def network(x: Any, pooling: Pooling) -> list[Any]:
+def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]:
     """Return the pooled last stage, or every stage with `Pooling.LAYERS`."""
     x = _relu(convolved(x, "conv1", "bn1", 64, 7, 2))
     x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
@@ -30,4 +31,6 @@ def network(x: Any, pooling: Pooling) -> list[Any]:
         for block in range(blocks):
             x = _block(x, f"layer{stage}.{block}", filters, 1 if block else stride)
         ends.append(x)
-    return [pooled(end) for end in (ends if pooling is Pooling.LAYERS else ends[-1:])]
+    if backbone.pooling is Pooling.LESION:
+        return [part for end in ends for part in over_lesion(end)]
+    return [pooled(end) for end in (ends if backbone.pooling is Pooling.LAYERS else ends[-1:])]

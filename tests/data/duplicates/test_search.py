@@ -13,7 +13,7 @@ from scipy import ndimage
 import twostage
 from twostage._runtime.arrays import strings
 from twostage.data.duplicates import search
-from twostage.data.duplicates.keypoints import MIRROR, appearance_of, appearances_of, unit
+from twostage.data.duplicates.keypoints import MIRROR, appearances_of, unit
 from twostage.data.groups import link, matches
 from twostage.data.images import read_image
 from twostage.data.records import EarlierSearch, Fingerprints
@@ -148,14 +148,15 @@ def test_an_image_is_described_alike_in_any_batch(originals):
     greys = [np.asarray(image.convert("L")) for image in (originals[0], turned(originals[1]))] + [spot, spot * 0]
     aspects = [1.5, 1, 1, 0.1]
     together = appearances_of(greys, aspects)
-    assert together.tobytes() == b"".join(record.tobytes() for record in map(appearance_of, greys, aspects))
+    alone = [appearances_of([grey], [aspect]) for grey, aspect in zip(greys, aspects, strict=True)]
+    assert together.tobytes() == np.concatenate(alone).tobytes()
     counts = together["descriptors"].any(axis=2).sum(axis=1)
     assert counts[0] == 48 and 0 < counts[2] < 48 and counts[3] == 0
 
 
 def test_a_mirror_image_changes_only_the_signs_of_descriptors():
     grey = np.asarray(lesion(0).convert("L"))
-    plain, mirrored = (unit(appearance_of(np.ascontiguousarray(x), 1)["descriptors"]) for x in (grey, grey[:, ::-1]))
+    plain, mirrored = unit(appearances_of([grey, grey[:, ::-1].copy()], [1, 1])["descriptors"])
     assert np.median((plain @ (mirrored * MIRROR).T).max(axis=1)) > 0.99 > np.median((plain @ mirrored.T).max(axis=1))
 
 

@@ -63,14 +63,12 @@ def unit(descriptors: Array) -> Floats:
     return descriptors * np.float32(1 / 127)
 
 
-def appearance_of(grey: Pixels, aspect: float) -> Array:
-    """Return the `APPEARANCE` of a grey image that was resized to a square from this width over height."""
-    return appearances_of([grey], [aspect]).reshape(())
-
-
 @one_opencv_thread()
 def appearances_of(greys: Sequence[Pixels], aspects: Sequence[float]) -> Array:
-    """Return the `appearance_of` each image. A step is quicker when it is done for all of them before the next."""
+    """Return the `APPEARANCE` of each grey image, which was resized to a square from its width over height.
+
+    A step is quicker when it is done for all of them before the next.
+    """
     import cv2
 
     records, sizes = np.zeros(len(greys), APPEARANCE), list(map(_size, aspects))
