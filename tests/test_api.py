@@ -134,5 +134,9 @@ def test_the_hosts_logging_is_left_alone_and_obeyed(before, expected):
 
 @pytest.mark.parametrize("name", sorted(main.commands.keys() - {"techniques"}))
 def test_a_command_has_the_options_of_its_function(name):
-    parameters = inspect.signature(getattr(twostage, name.replace("-", "_"))).parameters.keys() - {"ids", "groups"}
+    parameters = inspect.signature(getattr(twostage, name.replace("-", "_"))).parameters.keys() - {
+        "ids",
+        "groups",
+        "cv",
+    }
     assert {option.name for option in main.commands[name].params} - {"as_json"} == parameters

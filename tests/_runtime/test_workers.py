@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.model_selection import GroupKFold
 
 import twostage
 from twostage.experiment.fit_store import FitStore
@@ -51,6 +52,18 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_dies(cluster, duri
     assert workers[0].wait(10) != 0
     assert Path("remote/predictions.csv").read_bytes() == Path("local/predictions.csv").read_bytes()
     assert len(sent) == 1, "the features left the client more than once"
+
+
+def test_a_cluster_compares_caches_on_a_splitters_folds_as_this_machine_does(cluster, blobs, cache_of, monkeypatch):
+    features, labels = blobs((90, 30))
+    ids, sent = [f"i{row}" for row in range(120)], []
+    caches = [cache_of(features[:, :width], labels, f"width{width}", ids=ids) for width in (4, 12)]
+    options = {"techniques": "none,smote-enn", "cv": GroupKFold(3), "epochs": 2, "learning_curve": False}
+    twostage.balance_all(caches, output="local", **options)
+    monkeypatch.setattr(TrainingData, "__getstate__", lambda data: sent.append(1) or vars(data), raising=False)
+    twostage.balance_all(caches, output="remote", scheduler=cluster[0], **options)
+    assert Path("remote/predictions.csv").read_bytes() == Path("local/predictions.csv").read_bytes()
+    assert len(sent) == 2
 
 
 def test_a_cluster_embeds_as_this_machine_does_if_it_has_the_same_release(cluster, lesions, embedded, monkeypatch):

@@ -24,7 +24,7 @@ def cache(blobs, cache_of):
 def test_the_winner_is_never_rebuilt_from_its_display_name(spec, release, cache):
     results = twostage.balance_all(cache, techniques={"smote": spec}, epochs=2, hidden=9)
     if release == "0.1":
-        for key in ("spec", "head", "recipe", "cache"):
+        for key in ("spec", "head", "head_spec", "recipe", "cache", "technique", "features"):
             del results["smote"][key]
         Path(results, "results.json").write_text(json.dumps({"format_version": 1} | results.data))
     card = twostage.train(cache).card

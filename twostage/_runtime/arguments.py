@@ -99,6 +99,27 @@ def _techniques(value: Any) -> Any:
     )
 
 
+def _heads(value: Any) -> Any:
+    """Return names and classifiers as a list, or a dict of them. An ensemble can be iterated, but is one classifier."""
+    if isinstance(value, Mapping):
+        return {_name(name): head for name, head in value.items()}
+    heads = [value] if hasattr(value, "fit") else _in_order(value)
+    return [head if hasattr(head, "fit") else _text(head) for head in heads]
+
+
+class _Pairs(list[Any]):
+    """Pairs of row numbers, which are too long for the record of a call."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} pairs of row numbers>"
+
+
+def _splitter(value: Any) -> Any:
+    if isinstance(value, str | bytes | type):
+        raise TypeError
+    return value if hasattr(value, "split") else _whole(value) if _is_single(value) else _Pairs(value)
+
+
 _KINDS: list[tuple[Callable[[Any], Any], str, str]] = [
     (_path, "a path", "backbone cache file from_report labels metadata model output report source test"),
     (_paths, "one or more paths", "images inputs"),
@@ -108,7 +129,9 @@ _KINDS: list[tuple[Callable[[Any], Any], str, str]] = [
     (_text, "text", "name scheduler"),
     (_word, "text", "engine format head precision rank_by recipe unit"),
     (_name, "a name", "group_column id_column label_column positive split_column"),
-    (_names, "one or more names", "by drop_class heads run"),
+    (_names, "one or more names", "by drop_class run"),
+    (_heads, "names or scikit-learn classifiers", "heads"),
+    (_splitter, "a scikit-learn splitter, such as GroupKFold(5), or pairs of row numbers", "cv"),
     (_merges, 'a dict such as {"malignant": ["MEL", "BCC"]}', "merge"),
     (_rates, 'a dict such as {"MEL": 0.95}', "sensitivity"),
     (_shares, 'shares such as "80/20"', "split"),
@@ -118,17 +141,22 @@ _KINDS: list[tuple[Callable[[Any], Any], str, str]] = [
 _READERS = {name: (read, wanted) for read, wanted, names in _KINDS for name in names.split()}
 
 
-def converted(name: str, value: Any) -> Any:
+def converted(name: str, value: Any, *, several: bool = False) -> Any:
     """Return an argument as plain Python values, or refuse it by name. None stays None."""
-    read, wanted = _READERS[name]
+    read, wanted = _READERS["inputs" if several else name]
     try:
         return None if value is None else read(value)
     except TypeError:
         raise ArgumentError(f"it must be {wanted}, not {value!r:.80}.", name) from None
 
 
-def command(*, arrays: Iterable[str] = ()) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
-    """Make a function convert its arguments, and take None for any default. Those in `arrays` need not be paths."""
+def command(
+    *, arrays: Iterable[str] = (), several: Iterable[str] = ()
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Make a function convert its arguments, and take None for any default.
+
+    Those in `arrays` need not be paths, and those in `several` become lists of paths.
+    """
 
     def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         parameters = signature(function)
@@ -142,7 +170,7 @@ def command(*, arrays: Iterable[str] = ()) -> Callable[[Callable[Parameters, Res
                         raise ArgumentError("it is required, and cannot be None.", name)
                     value = parameter.default
                 is_array = name in arrays and not isinstance(value, str | bytes | os.PathLike)
-                given.arguments[name] = value if is_array else converted(name, value)
+                given.arguments[name] = value if is_array else converted(name, value, several=name in several)
             return function(*given.args, **given.kwargs)
 
         return call
@@ -170,8 +198,13 @@ def command_line(function: Callable[..., Any], paths: Iterable[Path], given: Map
     return shlex.join(words)
 
 
-def python_call(function: Callable[..., Any], path: Path, given: Mapping[str, Any]) -> str:
+def python_call(function: Callable[..., Any], paths: list[Path], given: Mapping[str, Any]) -> str:
     """Return the Python that repeats a call, for arguments that no command line can express."""
-    options = {name: str(v) if isinstance(v, Path) else v for name, v in _changed_options(function, given).items()}
-    arguments = [repr(str(path)), *(f"{name}={value!r}" for name, value in options.items())]
-    return f"twostage.{function.__name__}({', '.join(arguments)})"
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list) and value and isinstance(value[0], Path):
+            return list(map(str, value)) if len(value) > 1 else str(value[0])
+        return str(value) if isinstance(value, Path) else value
+
+    options = (f"{name}={plain(value)!r}" for name, value in _changed_options(function, given).items())
+    return f"twostage.{function.__name__}({', '.join([repr(plain(paths)), *options])})"

@@ -21,6 +21,9 @@ class Pool:
     def share(self, value: Any) -> None:
         """Give every worker a value that many tasks take. Threads have it already."""
 
+    def release(self) -> None:
+        """Let the workers drop every value that was shared."""
+
     def run(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """Yield work(*task) as each task ends."""
         if self.threads == 1:
@@ -43,6 +46,9 @@ class _Cluster(Pool):
 
     def share(self, value: Any) -> None:
         self._shared[id(value)] = value, self._client.scatter([value], broadcast=True, hash=False)[0]
+
+    def release(self) -> None:
+        self._shared.clear()
 
     def run(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         from distributed import as_completed

@@ -59,7 +59,7 @@ def train(
     Parameters
     ----------
     cache : path or Cache, optional
-        By default, the only one in cache/.
+        By default, the one that a comparison of several caches recommends, or else the only one in cache/.
     technique : str or sampler, optional
         A SPEC, or an object with `fit_resample`. By default, what the cache's newest sweep in reports/ recommends.
     head : str, optional
@@ -100,32 +100,30 @@ def train(
     """
     from twostage.evaluation.splits import SplitProtocol
     from twostage.experiment.final_model import require_model_of, train_model
-    from twostage.experiment.holding_out import held_out_from
+    from twostage.experiment.holding_out import held_out_from, with_joined_links
     from twostage.experiment.preparation import ClassOptions, prepare
-    from twostage.experiment.selection import select, sweeps_of
+    from twostage.experiment.selection import default_cache, select, sweeps_of
     from twostage.heads.recipes import recipe_named
     from twostage.heads.table import heads_named
 
-    protocol, threads, source = SplitProtocol(folds, seed=seed), threads_for(jobs), open_cache(cache)
+    protocol, threads = SplitProtocol(folds, seed=seed), threads_for(jobs)
+    report = Path(from_report) if from_report else None
+    source = open_cache(cache or default_cache(report, technique))
     path = Path(output or models.FOLDER / f"{source.path.stem}.model")
     protect_inputs(path, [source, test])
     guard = partial(require_replaceable, path, partial(require_model_of, source), overwrite=overwrite)
     guard()
-    sweeps = sweeps_of(source, Path(from_report) if from_report else None)
+    sweeps = sweeps_of(source, report)
     followed = sweeps[0] if sweeps and (from_report or technique is None) else None
-    candidate, classes = select(source, followed, technique, ClassOptions(merge or {}, as_list(drop_class), positive))
+    given = ClassOptions(merge or {}, as_list(drop_class), positive)
+    candidate, classes = select(source, followed, technique, heads_named([head], "head")[0] if head else None, given)
     settings = recipe_named(recipe) if recipe else candidate.recipe
-    candidate = replace(
-        candidate,
-        recipe=settings.changed(epochs=epochs, lr=lr, batch_size=batch_size, hidden=hidden),
-        head=heads_named([head], "head")[0] if head else candidate.head,
-    )
+    candidate = replace(candidate, recipe=settings.changed(epochs=epochs, lr=lr, batch_size=batch_size, hidden=hidden))
     held_out = held_out_from(
         source, sweeps, open_cache(test, "test") if test else None, split_column, all_rows=all_rows
     )
-    model = train_model(
-        prepare(source, classes, protocol, threads, held_out=held_out), candidate, sensitivity or {}, path
-    )
+    experiment = prepare(with_joined_links(source, sweeps), classes, protocol, threads, held_out=held_out)
+    model = train_model(experiment, candidate, sensitivity or {}, path)
     with locked(path):
         guard()  # Again, since another process may have written the file meanwhile.
         models.write_model(model, path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from twostage._runtime.arguments import command, command_line, python_call
@@ -11,28 +12,44 @@ from twostage._runtime.files import StrPath, locked
 from twostage._runtime.machine import threads_for
 from twostage.api.common import (
     Names,
+    Paths,
     as_list,
-    open_cache,
     publish,
     report_folder,
 )
 from twostage.errors import blaming
 from twostage.formats import results as stored
+from twostage.formats.cache import only_cache
 from twostage.formats.results import Results
 
+_LONGEST_NAME = 200
 
-@command()
+
+def _call(paths: list[Path], given: dict[str, Any], techniques: Mapping[str, Any]) -> str:
+    """Return the command that repeats a sweep or, if it was given objects, the Python."""
+    from twostage.sampling.specs import is_spec
+
+    has_specs = all(name == technique.name and is_spec(technique) for name, technique in techniques.items())
+    has_names = isinstance(given["heads"], list) and all(isinstance(head, str) for head in given["heads"])
+    if not (has_specs and has_names and given["cv"] is None):
+        return python_call(balance_all, paths, given)
+    specs = given["techniques"] if isinstance(given["techniques"], str) else list(techniques)
+    return command_line(balance_all, paths, given | {"techniques": specs})
+
+
+@command(several=("cache", "test"))
 def balance_all(
-    cache: StrPath | None = None,
+    cache: Paths | None = None,
     *,
-    test: StrPath | None = None,
+    test: Paths | None = None,
     techniques: Any = "all",
-    heads: Names = "mlp",
+    heads: Any = "mlp",
     recipe: str = "tuned",
     output: StrPath | None = None,
     folds: int | None = None,
     split: str | None = None,
     split_column: str | None = None,
+    cv: Any = None,
     repeats: int = 1,
     seed: int = 0,
     jobs: int | None = None,
@@ -51,28 +68,32 @@ def balance_all(
     scheduler: str | None = None,
     overwrite: bool = False,
 ) -> Results:
-    """Compare balancing techniques on a cache, and write the report.
+    """Compare balancing techniques, heads and the features of one or more caches, and write the report.
 
     Parameters
     ----------
-    cache : path or Cache, optional
-        By default, the only one in cache/.
-    test : path or Cache, optional
-        A test set. Rows of `cache` that share a picture, lesion or patient with it are left out, here and by `train`.
+    cache : path, Cache or list of them, optional
+        By default, the only one in cache/. Several must hold the same images, and are ranked together.
+    test : path, Cache or list of them, optional
+        A test set, embedded as each cache was. Rows of `cache` that share a picture, lesion or patient with it are
+        left out, here and by `train`.
     techniques : str, sampler, list or dict
         "all", "paper", SPECs such as "smote:k=5", objects with `fit_resample`, or a dict from names to any of those.
-    heads : str or list of str
-        The heads to train under each technique.
+    heads : str, classifier, list or dict
+        The heads to train under each technique: "mlp", "linear", scikit-learn classifiers, or a dict from names to
+        classifiers. `train` cannot store a classifier of your own.
     recipe : {"tuned", "paper"}
         Our training settings, or the study's.
     output : path, optional
-        The report's folder. By default it is reports/NAME, after the cache.
+        The report's folder. By default it is reports/NAME, after the cache, or reports/A+B.
     folds : int, optional
         The folds of grouped, stratified cross-validation. By default there are 5, unless the data has its own split.
     split : str, optional
         One grouped, stratified split in place of folds, such as "80/20" or "80/10/10".
     split_column : str, optional
         A metadata column that gives the split or the folds.
+    cv : splitter or iterable of (train, validation) row numbers, optional
+        Your own folds, such as `GroupKFold(4)`. They split all rows of the first cache, and must keep groups whole.
     repeats : int
         How many times to repeat the split with new seeds.
     seed : int
@@ -113,47 +134,36 @@ def balance_all(
     'smote:k=5'
     """
     given = dict(locals())
-    from twostage.evaluation.classes import check_names
     from twostage.evaluation.splits import SplitProtocol
     from twostage.evaluation.units import unit_named
     from twostage.experiment.candidates import candidates_of
-    from twostage.experiment.preparation import ClassOptions, prepare
-    from twostage.experiment.sweep import require_sweep_of, sweep
+    from twostage.experiment.lineup import line_up
+    from twostage.experiment.preparation import ClassOptions
+    from twostage.experiment.sweep import SweepOptions, require_sweep_of, sweep
     from twostage.heads.recipes import recipe_named
     from twostage.heads.table import heads_named
     from twostage.report import require_own_folder
-    from twostage.sampling.specs import is_spec, techniques_from
+    from twostage.sampling.specs import techniques_from
 
-    unit = unit_named(unit)
+    options = SweepOptions(rank_by, as_list(by), unit_named(unit), learning_curve, leaky, scheduler)
     with blaming("techniques"):
         chosen = techniques_from(techniques)
     settings = recipe_named(recipe, epochs=epochs, lr=lr, batch_size=batch_size, hidden=hidden)
-    protocol, threads = SplitProtocol(folds, split, split_column, repeats, seed), threads_for(jobs)
-    source, tested = open_cache(cache), open_cache(test, "test") if test else None
-    candidates = candidates_of(chosen, heads_named(as_list(heads)), settings, str(source.path))
-    folder = report_folder(output, source.path.stem, [source, test])
-    classes = ClassOptions(merge or {}, as_list(drop_class), positive)
-    check_names([one.dataset for one in (source, tested) if one], classes.merge, classes.drop)
-    experiment = prepare(source, classes, protocol.following(source.dataset), threads, test=tested, comparing=True)
-    if all(name == technique.name and is_spec(technique) for name, technique in chosen.items()):
-        specs = techniques if isinstance(techniques, str) else list(chosen)
-        call = command_line(balance_all, [source.path], given | {"techniques": specs})
-    else:
-        call = python_call(balance_all, source.path, given)
+    if isinstance(cv, int) and folds is None:  # As in scikit-learn, a number is that of the folds.
+        folds, cv = cv, None
+    protocol, named_heads = SplitProtocol(folds, split, split_column, repeats, seed, cv), heads_named(heads)
+    with blaming("cache"):
+        paths, tests = as_list(cache or [only_cache()]), as_list(test or [])
+    stems = "+".join(path.stem for path in paths)
+    folder = report_folder(output, stems[:_LONGEST_NAME] if len(paths) > 1 else stems, [*paths, *tests])
+    lineup = line_up(
+        paths, tests, ClassOptions(merge or {}, as_list(drop_class), positive), protocol, threads_for(jobs)
+    )
+    candidates = candidates_of(chosen, named_heads, settings, {own.name: str(own.cache.path) for own in lineup.sets})
     with locked(folder / stored.RESULTS):
-        require_own_folder(folder, partial(require_sweep_of, source), overwrite=overwrite)
-        results = sweep(
-            experiment,
-            candidates,
-            folder,
-            rank_by=rank_by,
-            by=as_list(by),
-            unit=unit,
-            with_curve=learning_curve,
-            leaky=leaky,
-            scheduler=scheduler,
-        )
-        return publish(results, folder, call, overwrite=overwrite)
+        require_own_folder(folder, partial(require_sweep_of, lineup), overwrite=overwrite)
+        results = sweep(lineup, candidates, folder, options)
+        return publish(results, folder, _call(paths, given, chosen), overwrite=overwrite)
 
 
 @command()

@@ -36,10 +36,15 @@ def techniques() -> None:
 
 
 @options.command(api.balance_all)
-@options.cache
-@options.test
+@click.argument("cache", metavar="[CACHE]...", nargs=-1)
+@click.option(
+    "--test",
+    metavar="CACHE",
+    multiple=True,
+    help="A test set, once for each cache. Training rows that it shares are left out.",
+)
 @click.option("--techniques", metavar="SPECS", help=f"all, paper, or some of: {', '.join(BY_NAME)}.")
-@click.option("--heads", metavar="NAMES", help="The heads to train under each technique.")
+@click.option("--heads", metavar="NAMES", help="The heads to train under each technique, as in mlp,linear.")
 @options.recipe
 @options.output("DIR", "reports/NAME")
 @click.option("--folds", type=int, help="Grouped, stratified cross-validation.  [default: 5]")
@@ -55,9 +60,9 @@ def techniques() -> None:
 @options.leaky
 @options.scheduler
 @options.overwrite
-def balance_all(**given: Any) -> None:
-    """Compare balancing techniques, and say which to use."""
-    _show(api.balance_all(**given))
+def balance_all(cache: tuple[str, ...], test: tuple[str, ...], **given: Any) -> None:
+    """Compare balancing techniques, heads and features, and say which to use."""
+    _show(api.balance_all(cache or None, test=test or None, **given))
 
 
 @options.command(api.redraw)

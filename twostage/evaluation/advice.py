@@ -1,6 +1,8 @@
 """What to use, what that gains and costs, and how sure it is, in a few plain sentences."""
 
+from twostage._runtime.messages import listed
 from twostage.evaluation.verdicts import chance_of
+from twostage.formats.choices import setting_of
 from twostage.formats.schema import METRIC_TITLES, Entry, Metrics, ResultsRecord, metrics_of
 from twostage.formats.summary import with_interval
 
@@ -11,22 +13,34 @@ def advice(data: ResultsRecord, unbalanced: str | None) -> list[str]:
     if name is None:
         return _nothing(data, entries[data["best"]])
     entry, metric = entries[name], data["protocol"]["rank_by"]
+    simplest = "the simplest on those features" if "caches" in data else "the simplest"
     why = (
         "It has the best score."
         if name == data["best"]
-        else f"It is the simplest that does about as well as the best, `{data['best']}`."
+        else f"It is {simplest} that does about as well as the best, `{data['best']}`."
     )
     score = f"Its validation {METRIC_TITLES[metric]} is {with_interval(metrics_of(entry, 'validation'), metric)}."
-    sentences = [f"Use `{name}`.", f"{why} {score}"]
+    choices = [choice["statement"] for choice in data.get("choices", ())]
+    sentences = [_what_to_use(data, entry), f"{why} {score}", *choices]
     plain = metrics_of(entries[unbalanced], "validation") if unbalanced in entries and unbalanced != name else {}
     sentences += _trade(data, metrics_of(entry, "validation"), plain)
-    if unbalanced and plain:
+    if unbalanced and plain and not choices:
         sentences.append(_sureness(data, entry, unbalanced))
-    elif name == unbalanced and len(entries) > 1:
+    elif name == unbalanced and len(entries) > 1 and not choices:
         sentences.append("No way of balancing is shown to do better than none.")
     if test := metrics_of(entry, "test"):
         sentences.append(_tested(data, test))
     return sentences
+
+
+def _what_to_use(data: ResultsRecord, entry: Entry) -> str:
+    if not setting_of(entry):
+        return f"Use `{entry['name']}`."
+    parts = [f"the features of `{entry['features']}`"] if "caches" in data else []
+    parts.append(f"the technique `{entry['technique']}`")
+    if len({own["head"] for own in data["techniques"]}) > 1:
+        parts.append(f"the head `{entry['head']}`")
+    return f"Use {listed(parts)}."
 
 
 def _nothing(data: ResultsRecord, best: Entry) -> list[str]:

@@ -83,8 +83,8 @@ class Cohort:
         return Images(dataset.ids, dataset.paths, hashes, self.groups, strings(dataset.classes), self.pictures)
 
     def select(self, array: Array) -> Array:
-        """Return the cohort's rows of an array over the cache, without a copy where that is all of them."""
-        return array if len(array) == len(self.rows) else array[self.rows]
+        """Return the cohort's rows of an array over the cache, without a copy where that is the array itself."""
+        return array if np.array_equal(self.rows, np.arange(len(array))) else array[self.rows]
 
     def whole_groups(self, rows: Array) -> Mask:
         """Return which rows share a group with any of the given ones."""
@@ -130,6 +130,12 @@ def labelled(cohort: Cohort, merge: Merges, drop: Sequence[str]) -> Cohort:
     return cohort.without(cohort.contradicted(), CONTRADICTED)
 
 
+def without_shared(cohort: Cohort, overlap: Strings) -> Cohort:
+    """Return the cohort less the rows that share anything with a test set. `overlap` runs over its whole cache."""
+    shared = cohort.select(overlap)
+    return cohort.without(shared != "", strings(f"shares its {what}{SHARED_WITH_TEST}" for what in shared))
+
+
 def trainable(
     cohort: Cohort, source: object, merge: Merges, drop: Sequence[str], tests: Sequence[Fingerprints] = ()
 ) -> Cohort:
@@ -140,8 +146,7 @@ def trainable(
     overlaps = [cohort.shared_with(test) for test in tests]
     cohort = labelled(cohort, merge, drop)
     for overlap_with_one in overlaps:
-        shared = cohort.select(overlap_with_one)
-        cohort = cohort.without(shared != "", strings(f"shares its {what}{SHARED_WITH_TEST}" for what in shared))
+        cohort = without_shared(cohort, overlap_with_one)
     cohort = cohort.without_classes(cohort.group_counts() < 2, ONE_GROUP)
     dataset = cohort.dataset
     if len(dataset.classes) < 2:

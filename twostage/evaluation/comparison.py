@@ -8,12 +8,14 @@ from twostage._runtime.messages import listed
 from twostage._runtime.workers import Pool
 from twostage.errors import ArgumentError, TwostageError
 from twostage.evaluation.advice import advice
+from twostage.evaluation.choices import Grid, choices_of, picks, recommended_among
 from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.copies import has_copies, picture_counts, weighted_counts
 from twostage.evaluation.intervals import LEVEL, RESAMPLES, Estimates, resample, score
 from twostage.evaluation.splits import SplitPlan, SplitProtocol
 from twostage.evaluation.subgroups import subgroup_gaps, subgroup_scores, subgroups_by_part
-from twostage.evaluation.verdicts import judge, verdict_sentences
+from twostage.evaluation.verdicts import Verdict, judge, verdict_sentences
+from twostage.formats.choices import setting_of, technique_of
 from twostage.formats.predictions import AllPredictions, Predictions
 from twostage.formats.results import Results, Scored, versions
 from twostage.formats.schema import METRIC_TITLES, PARTS, Entry, Part, ProtocolRecord, ResultsRecord, metrics_of
@@ -73,7 +75,7 @@ def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> P
         "folds": max(fold.number for fold in plan.folds) + 1,
         "split": protocol.split,
         "split_column": protocol.column,
-        "repeats": protocol.repeats,
+        "repeats": max(fold.repeat for fold in plan.folds) + 1,
         "seed": protocol.seed,
         "rank_by": rank_by,
         "images": len(dataset),
@@ -82,6 +84,17 @@ def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> P
         "classes with few groups, for folds that share training images and for picking the best",
         "cautions": [f"Few groups are validated in {few}, so the intervals are wide there."] if few else [],
     }
+
+
+def _with_choices(data: ResultsRecord, grid: Grid, verdict: Verdict, unbalanced: str | None) -> Verdict:
+    """Add to `data` how much each choice matters, and each cache's pick. Return the verdict with the pick of all."""
+    if "caches" in data:
+        picked = picks(grid)
+        data["caches"] = [{**own, "recommended": picked.get(own["name"])} for own in data["caches"]]
+        verdict = verdict._replace(recommended=recommended_among(picked, verdict))
+    featured = next(entry for entry in grid.entries if entry["name"] == (verdict.recommended or verdict.ranking[0]))
+    data["choices"] = choices_of(grid, featured, unbalanced, is_useful=bool(verdict.recommended))
+    return verdict
 
 
 def compare(
@@ -99,7 +112,8 @@ def compare(
 ) -> Results:
     """Score every entry on the same resamples, and rank them on their validation rows.
 
-    `unbalanced` names the entry that does no balancing. Without `simplest_first`, the entries' own order is taken.
+    `baselines` and `unbalanced`, which does no balancing, name techniques. They stand for those entries that have the
+    featured one's features and head. Without `simplest_first`, the entries' own order is taken.
     """
     classes, protocol = cohort.dataset.classes, header["protocol"]
     if protocol.get("unit") != "lesion" and (weighting := _weighting(cohort, test)):
@@ -141,12 +155,18 @@ def compare(
             entry.record["leaky"] = score(leaky, classes, positive, resamples=0)
 
     metric, names = protocol["rank_by"], [entry.record["name"] for entry in scored]
-    verdict = judge({name: validated[name] for name in simplest_first or names if name in names}, metric, baselines)
+    in_order = [scored[names.index(name)].record for name in simplest_first or names if name in names]
+    grid, header = Grid(in_order, {own["name"]: validated[own["name"]] for own in in_order}, metric), header.copy()
+    verdict = judge(grid.scored, metric, [own["name"] for own in in_order if technique_of(own) in baselines])
+    if setting_of(in_order[0]):
+        verdict = _with_choices(header, grid, verdict, unbalanced)
+    featured = scored[names.index(verdict.recommended or verdict.ranking[0])]
+    beside = {technique_of(own): own["name"] for own in in_order if setting_of(own) == setting_of(featured.record)}
+    verdict = verdict.against([beside[baseline] for baseline in baselines if baseline in beside])
     for name, entry in zip(names, scored, strict=True):
         entry.record |= {"rank": verdict.ranking.index(name) + 1, "differences": verdict.differences[name]}
         if name in verdict.intervals:
             metrics_of(entry.record, "validation")["intervals"][metric] = verdict.intervals[name]
-    featured = scored[names.index(verdict.recommended or verdict.ranking[0])]
     for part, weights in resamples.items():
         featured.record.setdefault("subgroup_gaps", {})[part] = {
             column: subgroup_gaps(featured.parts[part], masks, classes, positive, weights)
@@ -157,6 +177,7 @@ def compare(
     left_out += (
         [item._asdict() | {"reason": f"test set: {item.reason}"} for item in test.dataset.left_out] if test else []
     )
+    best_score = validated[verdict.ranking[0]].overall[metric][0]
     data: ResultsRecord = {
         **header,
         "protocol": protocol,
@@ -166,12 +187,12 @@ def compare(
         "tied": verdict.tied,
         "beats": verdict.beats,
         "recommended": verdict.recommended,
-        "verdict": verdict_sentences(verdict, metric, validated[verdict.ranking[0]].overall[metric][0]),
+        "verdict": verdict_sentences(verdict, metric, best_score, header.get("choices", ())),
         "versions": versions(),
         "techniques": sorted(records, key=lambda record: record["rank"] or len(records) + 1),
         "left_out": left_out,
     }
-    data["advice"] = advice(data, unbalanced)
+    data["advice"] = advice(data, beside.get(unbalanced) if unbalanced else None)
     predictions: AllPredictions = {
         entry.record["name"]: {part: rows for part, rows in entry.parts.items() if part != "training"}
         for entry in scored

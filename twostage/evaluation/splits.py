@@ -3,9 +3,10 @@
 import heapq
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from twostage._runtime.messages import listed, log
 from twostage.data.records import PART_NAMES, SPLIT_COLUMN, Dataset, parts_of, split_columns
 from twostage.errors import ArgumentError, TwostageError
 from twostage.evaluation.cohorts import Cohort
+from twostage.evaluation.splitters import GivenFold, given_folds, splits_of
 from twostage.formats.schema import PARTS, Part
 
 DEFAULT_FOLDS = 5
@@ -41,15 +43,19 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class SplitProtocol:
-    """How the user asked for the rows to be split. At most one of `folds`, `split` and `column` is set."""
+    """How the user asked for the rows to be split. At most one of `folds`, `split`, `column` and `cv` is set."""
 
     folds: int | None = None
     split: str | None = None
     column: str | None = None
     repeats: int = 1
     seed: int = 0
+    cv: Any = field(default=None, repr=False, compare=False)
+    """A splitter or pairs of row numbers. `applied_to` turns them into `Splits`."""
 
     def __post_init__(self) -> None:
+        if self.cv is not None and (self.folds, self.split, self.column) != (None, None, None):
+            raise ArgumentError("it is an alternative to folds, split and split_column. Give one of them.", "cv")
         if sum(choice is not None for choice in (self.folds, self.split, self.column)) > 1:
             raise ArgumentError("--folds, --split and --split-column are alternatives. Give one of them.")
         if self.folds is not None and not 2 <= self.folds <= MOST_FOLDS:
@@ -65,6 +71,10 @@ class SplitProtocol:
         """Return the seed of a fold. Every technique gets the same one."""
         return (self.seed + 1000 * position) % 2**31
 
+    def applied_to(self, labels: Ints, groups: Ints) -> "SplitProtocol":
+        """Return the protocol with its splitter, if it has one, run on all the rows of a cache."""
+        return self if self.cv is None else replace(self, cv=splits_of(self.cv, labels, groups))
+
     def following(self, dataset: Dataset) -> "SplitProtocol":
         """Return the protocol with the dataset's own split, from its folders or table, unless the user chose one."""
         if self.column is not None:
@@ -72,6 +82,7 @@ class SplitProtocol:
         if (
             self.folds is None
             and self.split is None
+            and self.cv is None
             and (column := own_split(dataset, "or pool the rows with --folds"))
         ):
             log.info(f'Following the split in the column "{column}". To pool its rows, give --folds or --split.')
@@ -171,6 +182,19 @@ def _cross_validation_folds(repeat: int, parts: Ints, usable: Mask) -> list[Fold
     ]
 
 
+def _splitter_folds(given: list[GivenFold], repeats: int) -> list[Fold]:
+    """Return a splitter's folds, so many times over."""
+    rounds = [list(own) for _, own in groupby(given, lambda fold: fold.repeat)]
+    folds = []
+    for repeat, own in enumerate(rounds * repeats):
+        for at, (first_repeat, training, validation) in enumerate(own):
+            trained = np.intersect1d(training, own[at - 1].validation)
+            scored: dict[Part, Ints] = {"training": trained if len(trained) else training, "validation": validation}
+            # Splits that all overlap still share training rows, which only their numbers tell the intervals.
+            folds.append(Fold(repeat, first_repeat if len(rounds) == len(given) else at, training, scored))
+    return folds
+
+
 def _held_out(repeat: int, parts: Ints) -> Fold:
     """Return the one fold of rows that each have a `_Role`."""
     scored = {name: np.flatnonzero(parts == role) for role, name in enumerate(PARTS)}
@@ -228,7 +252,11 @@ def plan(cohort: Cohort, protocol: SplitProtocol, seen: Mask | None = None) -> S
             "the backbone was fine-tuned on every one of these images or lesions, so none can be scored."
         )
     count = protocol.folds or DEFAULT_FOLDS
-    if not is_named:
+    if protocol.cv is not None:
+        cohort, splits = given_folds(protocol.cv, cohort, ~pool)
+        name, description = "cv", f"{protocol.cv.title} ({len(splits)} in all)"
+        folds = _splitter_folds(splits, protocol.repeats)
+    elif not is_named:
         name, description = "column", f'cross-validation over the folds in the column "{protocol.column}"'
         folds = [
             fold

@@ -9,7 +9,7 @@ from twostage._runtime.messages import listed
 from twostage.errors import TwostageError
 from twostage.evaluation.differences import differences, reach_of_picking
 from twostage.evaluation.intervals import Estimates
-from twostage.formats.schema import METRIC_TITLES, Difference
+from twostage.formats.schema import METRIC_TITLES, Choice, Difference
 
 _MOST_NAMED = 4
 
@@ -24,6 +24,16 @@ class Verdict(NamedTuple):
     intervals: dict[str, list[float]]
     """The ranking metric's intervals of the best and the tied, which allow for one of them being picked."""
     recommended: str | None
+
+    def against(self, baselines: Sequence[str]) -> "Verdict":
+        """Return the verdict with only some of its baselines."""
+        gaps = {name: {key: own[key] for key in baselines if key in own} for name, own in self.differences.items()}
+        return self._replace(beats={key: self.beats[key] for key in baselines if key in self.beats}, differences=gaps)
+
+
+def sign_of(metric: str) -> int:
+    """Return 1 where a higher score is better, and -1 where a lower one is."""
+    return -1 if metric == "ece" else 1
 
 
 def chance_of(metric: str, classes: int) -> float | None:
@@ -44,7 +54,7 @@ def _above_chance(scored: Mapping[str, Estimates], metric: str) -> list[str]:
 
 def judge(scored: Mapping[str, Estimates], metric: str, baselines: Sequence[str]) -> Verdict:
     """Return the verdict on candidates that were scored on the same resamples. They are given simplest first."""
-    sign = -1 if metric == "ece" else 1
+    sign = sign_of(metric)
     if not all(np.isfinite(own.overall[metric][0]) for own in scored.values()):
         title = METRIC_TITLES[metric]
         raise TwostageError(f"{title} is not defined here, as no fold holds two classes. Choose another --rank-by.")
@@ -81,20 +91,24 @@ def judge(scored: Mapping[str, Estimates], metric: str, baselines: Sequence[str]
     )
 
 
-def _some(names: list[str]) -> str:
-    return listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} other techniques"
+def _some(names: list[str], noun: str = "techniques") -> str:
+    return listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} other {noun}"
 
 
-def verdict_sentences(verdict: Verdict, metric: str, value: float) -> list[str]:
-    """Return in words the best candidate, whose score is `value`, its ties and its wins."""
+def verdict_sentences(verdict: Verdict, metric: str, value: float, choices: Sequence[Choice] = ()) -> list[str]:
+    """Return in words the best candidate, whose score is `value`, its ties, and its wins or else the choices."""
     best = verdict.ranking[0]
     sentences = [f"Best: {best}, with a validation {METRIC_TITLES[metric]} of {value:.3f}."]
     if len(verdict.ranking) == 1:
         return sentences
     if verdict.tied:
-        sentences.append(f"These data cannot tell it from {_some(verdict.tied)}.")
+        sentences.append(
+            f"These data cannot tell it from {_some(verdict.tied, 'candidates' if choices else 'techniques')}."
+        )
     elif verdict.recommended:
         sentences.append("It is ahead of every other by more than chance explains.")
+    if choices:
+        return [*sentences, *(choice["statement"] for choice in choices)]
     for baseline, winners in verdict.beats.items():
         if best in winners:
             gain = verdict.differences[best][baseline]

@@ -17,30 +17,58 @@ from twostage.sampling.techniques import TECHNIQUES, Family, Technique
 class Candidate:
     """A technique, and a head with its recipe, on the features of one cache."""
 
-    name: str
-    """For display alone. Nothing is ever rebuilt from it."""
+    technique_name: str
+    """This and `features` are for display alone. Nothing is ever rebuilt from them."""
     technique: Technique
     recipe: Recipe
     head: Head = HEADS[DEFAULT_HEAD]
     cache: str = ""
+    features: str = ""
+    setting: str = ""
+    """Its features and head in words, as far as a sweep has several."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.technique_name} ({self.setting})" if self.setting else self.technique_name
 
     @property
     def spec(self) -> str | None:
         """The technique's SPEC. A user's own sampler has none, so it cannot be stored."""
         return self.technique.name if is_spec(self.technique) else None
 
+    @property
+    def head_spec(self) -> str | None:
+        """The head's key in `HEADS`. A user's own classifier has none, so it cannot be stored."""
+        return self.head.name if HEADS.get(self.head.name) is self.head else None
+
     def entry(self) -> Entry:
         """Return the candidate as results.json holds it."""
-        stored: Entry = {"spec": self.spec, "head": self.head.name, "recipe": asdict(self.recipe), "cache": self.cache}
-        return {**self.technique.entry(), "name": self.name, **stored}
+        names: Entry = {
+            "name": self.name,
+            "technique": self.technique_name,
+            "features": self.features,
+            "head": self.head.name,
+        }
+        stored: Entry = {
+            "spec": self.spec,
+            "head_spec": self.head_spec,
+            "recipe": asdict(self.recipe),
+            "cache": self.cache,
+        }
+        return {**self.technique.entry(), **names, **stored}
 
 
 def candidates_of(
-    techniques: Mapping[str, Technique], heads: Sequence[Head], recipe: Recipe, cache: str
+    techniques: Mapping[str, Technique], heads: Sequence[Head], recipe: Recipe, caches: Mapping[str, str]
 ) -> list[Candidate]:
-    """Return each technique under each head. The head is part of the name only where there are several."""
+    """Return each technique under each head, on each of the caches, which are given by their names."""
+
+    def setting(features: str, head: Head) -> str:
+        return ", ".join(name for name, options in ((features, caches), (head.name, heads)) if len(options) > 1)
+
     return [
-        Candidate(f"{name} ({head.name})" if len(heads) > 1 else name, technique, recipe, head, cache)
+        Candidate(name, technique, recipe, head, cache, features, setting(features, head))
+        for features, cache in caches.items()
         for head in heads
         for name, technique in techniques.items()
     ]
@@ -60,14 +88,21 @@ def _spec_before_0_2(entry: Entry) -> str | None:
     )
 
 
-def stored_candidate(results: Results, name: str) -> Candidate:
-    """Return the candidate that a sweep showed under a name."""
-    entry, data = results[name], results.data
+def stored_technique(results: Results, entry: Entry) -> Technique:
+    """Return the technique of a sweep's entry."""
     if not (spec := entry["spec"] if "spec" in entry else _spec_before_0_2(entry)):
         raise TwostageError(
-            f"{name} in {results.folder} is a sampler of your own, which results cannot store. "
+            f"{entry['name']} in {results.folder} is a sampler of your own, which results cannot store. "
             "Pass the object to twostage.train as `technique`, or name another with --technique."
         )
-    recipe = Recipe.from_record(entry.get("recipe") or data["protocol"]["recipe"])
-    head = heads_named([entry.get("head", DEFAULT_HEAD)], "from_report")[0]
-    return Candidate(name, technique_from(spec), recipe, head, entry.get("cache", data["cache"]))
+    return technique_from(spec)
+
+
+def stored_head(results: Results, entry: Entry) -> Head:
+    """Return the head of a sweep's entry."""
+    if not (spec := entry.get("head_spec", entry.get("head", DEFAULT_HEAD))):
+        raise TwostageError(
+            f"{entry['name']} in {results.folder} uses a classifier of your own, {entry['head']}, which a model file "
+            f"cannot store. Fit it yourself on the cache's features, or choose from {', '.join(HEADS)} with --head."
+        )
+    return heads_named([spec], "from_report")[0]

@@ -9,23 +9,24 @@ import numpy as np
 
 from twostage._runtime.arrays import Array
 from twostage._runtime.messages import log
+from twostage.data.duplicates.sets import first_rows, join
 from twostage.data.records import Fingerprints, parts_of, split_columns
 from twostage.errors import ArgumentError, TwostageError
-from twostage.evaluation.cohorts import SHARED_WITH_TEST
+from twostage.evaluation.cohorts import SHARED_WITH_TEST, Cohort
 from twostage.evaluation.splits import column_of, own_split
-from twostage.experiment.preparation import Experiment
+from twostage.experiment.lineup import Lineup
 from twostage.formats.cache import Cache, read_cache
-from twostage.formats.held_out import HeldOut, remember, remembered
-from twostage.formats.results import Results
+from twostage.formats.held_out import HeldOut, by_hashes, remember, remembered
+from twostage.formats.results import Joined, Results
 
 
-def _rows_of(cache: Cache, rows: Array) -> Fingerprints:
+def _rows_of(cache: Cache | Cohort, rows: Array) -> Fingerprints:
     """Return some of a cache's own rows. Their ids are blanked, since two rows of one cache may have like names."""
     found = cache.fingerprints.take(rows)
     return replace(found, ids=np.full(len(found.ids), "", object))
 
 
-def _marked_as_test(cache: Cache, column: str) -> list[HeldOut]:
+def _marked_as_test(cache: Cache | Cohort, column: str) -> list[HeldOut]:
     marked = parts_of(column_of(cache.dataset, column, "--split-column")) == "test"
     return [HeldOut(f'the test rows of the column "{column}"', _rows_of(cache, marked))] if marked.any() else []
 
@@ -34,24 +35,46 @@ def _test_cache(test: Cache) -> HeldOut:
     return HeldOut(f"the test set {test.path}", test.fingerprints)
 
 
-def keep_test_set(experiment: Experiment) -> Fingerprints | None:
-    """Return a sweep's test images, for its results. Those that the user chose are also remembered beside the cache."""
-    cache, column, folds = experiment.cache, experiment.protocol.column, experiment.plan.folds
-    chosen = (
-        [_test_cache(experiment.test.cache)] if experiment.test else _marked_as_test(cache, column) if column else []
-    )
-    if chosen:
-        remember(cache, chosen[0])
-        return chosen[0].fingerprints
-    # The test part of a random split belongs to that sweep alone. A row that another repeat used was never held out.
-    unused = np.ones(len(experiment.plan.cohort.rows), bool)
-    for fold in folds:
-        unused[fold.training] = unused[fold.scored["validation"]] = False
-    return _rows_of(cache, experiment.plan.cohort.rows[unused]) if unused.any() else None
+def _joined_test_set(joined: Joined, source: str) -> list[HeldOut]:
+    """Return the rows that any of a sweep's caches showed to be test images, or to share with them."""
+    return [HeldOut(source, by_hashes(joined.hashes[joined.held_out]))] if joined.held_out.any() else []
+
+
+def keep_test_set(lineup: Lineup) -> Fingerprints | None:
+    """Return a sweep's test images, for its results. Those that the user chose are also remembered by each cache."""
+    design, column, kept = lineup.design, lineup.design.protocol.column, []
+    for own in lineup.sets:
+        chosen = [_test_cache(own.test)] if own.test else []
+        if column and not own.test:
+            chosen = _marked_as_test(design.plan.cohort if lineup.joined else own.cache, column)
+        kept += chosen
+        for held_out in chosen + (
+            _joined_test_set(lineup.joined, chosen[0].source) if lineup.joined and chosen else []
+        ):
+            remember(own.cache, held_out)
+    if kept:
+        return max((own.fingerprints for own in kept), key=lambda found: found.thumbnails.shape[1])
+    # The test part of a random split belongs to that sweep alone.
+    return _rows_of(design.plan.cohort, unused) if (unused := design.only_tested).any() else None
+
+
+def with_joined_links(cache: Cache, sweeps: Sequence[Results]) -> Cache:
+    """Return the cache with the copies and groups that the caches which it was compared with know of."""
+    for joined in filter(None, (sweep.load_joined() for sweep in sweeps)):
+        position = dict(zip(joined.hashes, range(len(joined.hashes)), strict=True))
+        found = np.array([position.get(digest, -1) for digest in cache.fingerprints.hashes])
+        rows, both = np.flatnonzero(found >= 0), []
+        for own, theirs in (cache.links.pictures, joined.pictures), (cache.groups, joined.groups):
+            join(roots := first_rows(own), rows, rows[first_rows(theirs[found[rows]])])
+            both.append(np.unique(roots, return_inverse=True)[1])
+        cache = replace(cache, links=cache.links._replace(pictures=both[0], groups=both[1]))
+    return cache
 
 
 def _held_out_by(sweep: Results, cache: Cache) -> Iterator[HeldOut]:
     data, source = sweep.data, f"the test set of the sweep in {sweep.folder}"
+    if joined := sweep.load_joined():
+        yield from _joined_test_set(joined, source)
     if sweep.held_out:
         yield HeldOut(source, sweep.held_out)
         return

@@ -7,6 +7,7 @@ import numpy as np
 from twostage.evaluation.differences import differences
 from twostage.evaluation.intervals import Estimates, resample
 from twostage.evaluation.splits import Fold, SplitPlan, assign
+from twostage.evaluation.verdicts import sign_of
 from twostage.formats.predictions import Predictions
 from twostage.formats.schema import METRIC_TITLES, CurvePoint, LearningCurve
 
@@ -49,7 +50,7 @@ def learning_curve(
         for (share, (folds, _)), own in zip(scored.items(), estimates, strict=True)
     ]
     gain, low, high = (table[1, 0] for table in differences([estimates[0], estimates[-1]], metric))
-    sign, last_step = -1 if metric == "ece" else 1, points[-1]["score"] - points[-2]["score"]
+    sign, last_step = sign_of(metric), points[-1]["score"] - points[-2]["score"]
     helps = min(sign * low, sign * high, sign * last_step) > 0
     statement = (
         f"{'More images would probably help' if helps else 'It is not shown that more images would help'}: going from "

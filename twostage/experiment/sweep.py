@@ -1,206 +1,140 @@
 """Every candidate on every fold, compared."""
 
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from twostage._runtime.messages import log, progress
-from twostage._runtime.threads import one_thread
-from twostage._runtime.workers import Pool, workers
+from twostage._runtime.workers import workers
 from twostage.auditing.shortcuts import with_shortcuts
 from twostage.errors import TwostageError
-from twostage.evaluation.calibration import with_calibration
-from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.comparison import Evaluated, compare, metric_named
 from twostage.evaluation.splits import Fold
 from twostage.evaluation.subgroups import subgroups_of
-from twostage.evaluation.units import counting_lesions, pooled_by_lesion
+from twostage.evaluation.units import counting_lesions
 from twostage.experiment.candidates import Candidate
-from twostage.experiment.fit_store import FitStore
-from twostage.experiment.header import header_of
+from twostage.experiment.header import header_of, with_featured_cache
 from twostage.experiment.holding_out import keep_test_set
 from twostage.experiment.learning_curve import first_folds, learning_curve, smaller_folds
-from twostage.experiment.preparation import Experiment
-from twostage.experiment.projection import Projection
-from twostage.experiment.tasks import LEAKY, SweepContext, TaskResult, compare_blocks, run_task
-from twostage.formats.cache import Cache
-from twostage.formats.predictions import Predictions
+from twostage.experiment.lineup import Lineup
+from twostage.experiment.pooling import Lesions, pooled, scored_parts
+from twostage.experiment.preparation import Design
+from twostage.experiment.running import Runner
+from twostage.experiment.tasks import LEAKY, TaskResult
+from twostage.formats.choices import caches_of
 from twostage.formats.results import Results
-from twostage.formats.schema import Entry, Part
-from twostage.sampling.neighbors.graph import neighbour_graph
+from twostage.formats.schema import ResultsRecord
 from twostage.sampling.techniques import BASELINES, SIMPLEST_FIRST
 
-TaskResults = dict[tuple[str, int], TaskResult]
-"""By candidate's name and fold's position."""
-Lesions = list[Cohort]
-"""An experiment's cohorts, with each lesion as one picture."""
+
+class SweepOptions(NamedTuple):
+    """What the user asked of a sweep, apart from its rows, folds and candidates."""
+
+    rank_by: str
+    by: Sequence[str]
+    unit: str
+    with_curve: bool
+    leaky: bool
+    scheduler: str | None
 
 
-def require_sweep_of(cache: Cache, earlier: Results) -> None:
-    """Refuse to replace results unless they are a sweep of the same cache."""
+def require_sweep_of(lineup: Lineup, earlier: Results) -> None:
+    """Refuse to replace results unless they are a sweep of the same caches, or of some of them."""
     if earlier.data["stage"] != "balance-all":
         raise TwostageError(f"{earlier.folder} holds the results of `{earlier.data['stage']}`.")
-    cache.require_source_of(earlier.folder, earlier.folder, earlier.data["cache"], earlier.data)
-
-
-def _run(
-    context: SweepContext, candidates: Sequence[Candidate], positions: list[int], store: FitStore, pool: Pool
-) -> TaskResults:
-    """Return every task's result, running only those that are not in the store."""
-    done = {(c.name, at): kept for c in candidates for at in positions if (kept := store.get(c.name, at))}
-    longest_first = sorted(candidates, key=lambda candidate: -candidate.technique.cost)
-    tasks = [(candidate, at) for candidate in longest_first for at in positions if (candidate.name, at) not in done]
-    if done:
-        log.info(f"Reusing {len(done):,} finished fits; {len(tasks):,} to run.")
-    data, graph, techniques = context.training_data, None, [candidate.technique for candidate, _ in tasks]
-    with one_thread(samplers=any(t.sampler for t in techniques)):
-        if any(technique.all_pairs for technique in techniques):
-            basis = data.neighbor_index.basis
-            graph = store.graph(lambda: neighbour_graph(basis, data.threads, pool, compare_blocks, context))
-            pool.share(graph)
-        with progress("Fitting", len(tasks), "fit") as bar:
-            for name, at, result in pool.run(run_task, ((context, graph, *task) for task in tasks)):
-                done[name, at] = result
-                store.put(name, at, result)
-                bar.update()
-    return done
-
-
-def _parts(
-    experiment: Experiment, folds: list[Fold], results: list[TaskResult], lesions: Lesions | None
-) -> dict[Part, Predictions]:
-    """Return the scores of one candidate's folds, pooled and calibrated."""
-    pieces: dict[Part, list[Predictions]] = {}
-    for fold, result in zip(folds, results, strict=True):
-        for part, rows in fold.scored.items():
-            is_apart = part == "test" and experiment.test is not None
-            decision, mean = result.arrays[part]
-            own = experiment.cohorts[is_apart].predictions(rows, decision, mean, fold.repeat, fold.number)
-            pieces.setdefault(part, []).append(pooled_by_lesion(own, lesions[is_apart].pictures) if lesions else own)
-    with one_thread():
-        parts = with_calibration({part: Predictions.pooled(listed) for part, listed in pieces.items()})
-    if apart := [experiment.training_data.classes.index(name) for name in experiment.unvalidated]:
-        parts["validation"] = parts["validation"][~np.isin(parts["validation"].labels, apart)]
-    return parts
-
-
-def _pooled(experiment: Experiment, candidate: Candidate, results: TaskResults, lesions: Lesions | None) -> Evaluated:
-    """Return one candidate's folds as one entry. Counts and curves are means over the folds that are validated."""
-    data, folds = experiment.training_data, experiment.plan.folds
-    records = [results[candidate.name, at].record for at in range(len(folds))]
-    validated = [at for at, fold in enumerate(folds) if "validation" in fold.scored]
-
-    def mean_counts(counts: list[Any]) -> dict[str, int]:
-        return dict(zip(data.classes, np.mean(counts, axis=0).round().astype(int).tolist(), strict=True))
-
-    entry: Entry = {
-        **candidate.entry(),
-        "status": "ok",
-        "seconds": sum(record.get("seconds", 0.0) for record in records),
-        "counts_before": mean_counts([data.sample(folds[at].training).counts for at in validated]),
-        "counts_after": None,
-        "history": None,
-    }
-    if stopped := next((record for record in records if "status" in record), None):
-        return Evaluated({**entry, "status": stopped["status"], "note": stopped["notes"][0]})
-    times = Counter(note for record in records for note in record["notes"])
-    notes = [note if n == len(folds) else f"{note} (in {n} of {len(folds)} fits)" for note, n in times.items()]
-    histories = [records[at]["history"] for at in validated]
-    entry["counts_after"] = mean_counts([records[at]["counts_after"] for at in validated])
-    entry["history"] = {key: np.mean([one[key] for one in histories], axis=0).tolist() for key in histories[0]}
-    entry["map"] = records[0].get("map")
-    parts = _parts(experiment, folds, [results.pop((candidate.name, at)) for at in range(len(folds))], lesions)
-    if leaky := results.get((candidate.name, LEAKY)):
-        if leaky.arrays:
-            parts["leaky"] = Predictions.ungrouped(leaky.arrays["labels"], leaky.arrays["leaky"])
-        else:
-            notes.append(f"no leaky score: {leaky.record['notes'][0]}")
-    return Evaluated({**entry, "note": "; ".join(notes)}, parts)
-
-
-def _add_curve(
-    results: Results,
-    experiment: Experiment,
-    smaller: dict[float, list[Fold]],
-    fits: list[TaskResult],
-    lesions: Lesions | None,
-) -> None:
-    """Add the recommended candidate's learning curve, from its `fits` on each share's folds in turn."""
-    name, whole = str(results.recommended), first_folds(experiment.plan)
-    scored = {}
-    for at, (share, folds) in enumerate(smaller.items()):
-        own = fits[at * len(whole) : (at + 1) * len(whole)]
-        # A sampler may need more rows than a share has.
-        if all(fit.arrays for fit in own):
-            scored[share] = folds, _parts(experiment, folds, own, lesions)["validation"]
-    if scored:
-        rows, metric = results.predictions[name]["validation"], results.data["protocol"]["rank_by"]
-        scored[1] = whole, rows[rows.repeat == 0]
-        curve = learning_curve(name, scored, metric, experiment.positive, experiment.protocol.seed)
-        results.data["learning_curve"] = curve
-        results.data["advice"].append(curve["statement"])
+    for record in caches_of(earlier.data):
+        refusals = []
+        for own in lineup.sets:
+            try:
+                own.cache.require_source_of(earlier.folder, earlier.folder, record["cache"], record)
+            except TwostageError as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(lineup.sets):
+            several = "caches" in earlier.data
+            lost = TwostageError(f"{earlier.folder} holds a comparison with {record['cache']}, which this sweep lacks.")
+            raise lost if several else refusals[0]
 
 
 def _complexity(candidate: Candidate) -> int:
     return SIMPLEST_FIRST.index(candidate.spec) if candidate.spec in SIMPLEST_FIRST else len(SIMPLEST_FIRST)
 
 
-def sweep(
-    experiment: Experiment,
+def _ranked(
+    design: Design,
     candidates: Sequence[Candidate],
-    folder: Path,
-    *,
-    rank_by: str,
+    entries: Sequence[Evaluated],
+    header: ResultsRecord,
+    lesions: Lesions | None,
     by: Sequence[str],
-    unit: str,
-    with_curve: bool,
-    leaky: bool,
-    scheduler: str | None,
 ) -> Results:
-    """Run the fits that `folder` does not hold yet, and compare the candidates."""
-    data, plan, test = experiment.training_data, experiment.plan, experiment.test
-    rank_by = metric_named(rank_by, len(data.classes))
-    for column in by:  # So that a wrong name is refused before the work.
+    cohorts, names = lesions or design.cohorts, {c.technique.name: c.technique_name for c in reversed(candidates)}
+    results = compare(
+        entries,
+        cohorts[0],
+        cohorts[1] if design.tested else None,
+        header=header,
+        positive=design.positive,
+        baselines=[names[baseline] for baseline in BASELINES if baseline in names],
+        unbalanced=names.get("none"),
+        simplest_first=[candidate.name for candidate in sorted(candidates, key=_complexity)],
+        by=by,
+        threads=design.threads,
+    )
+    return with_shortcuts(replace(results, data=with_featured_cache(results.data)), design.plan, design.positive)
+
+
+def _add_curve(
+    results: Results, design: Design, smaller: dict[float, list[Fold]], fits: list[TaskResult], lesions: Lesions | None
+) -> None:
+    """Add the recommended candidate's learning curve, from its `fits` on each share's folds in turn."""
+    name, whole = str(results.recommended), first_folds(design.plan)
+    scored = {}
+    for at, (share, folds) in enumerate(smaller.items()):
+        own = fits[at * len(whole) : (at + 1) * len(whole)]
+        # A sampler may need more rows than a share has.
+        if all(fit.arrays for fit in own):
+            scored[share] = folds, scored_parts(design, folds, own, lesions)["validation"]
+    if scored:
+        rows, metric = results.predictions[name]["validation"], results.data["protocol"]["rank_by"]
+        scored[1] = whole, rows[rows.repeat == 0]
+        curve = learning_curve(name, scored, metric, design.positive, design.protocol.seed)
+        results.data["learning_curve"] = curve
+        results.data["advice"].append(curve["statement"])
+
+
+def _next_step(chosen: Candidate, folder: Path) -> str:
+    if not chosen.head_spec:
+        return f"`train` cannot store a classifier of your own, so fit it yourself on the features of {chosen.cache}."
+    if not chosen.spec:
+        call = f"twostage.train({chosen.cache!r}, from_report={str(folder)!r}, technique=sampler)"
+        return f"Next, make the model in Python, with your sampler: `{call}`"
+    return f"Next, make the model: `{shlex.join(['twostage', 'train', chosen.cache, '--from', str(folder)])}`"
+
+
+def sweep(lineup: Lineup, candidates: Sequence[Candidate], folder: Path, options: SweepOptions) -> Results:
+    """Run the fits that are not stored yet, and compare the candidates."""
+    design, plan = lineup.design, lineup.design.plan
+    rank_by = metric_named(options.rank_by, len(plan.cohort.dataset.classes))
+    for column in options.by:  # So that a wrong name is refused before the work.
         subgroups_of(plan.cohort.dataset, column)
-    first = data.sample(plan.folds[0].training)
-    with one_thread():
-        projection = Projection.of(first)
-        points = projection.points(first.rows.basis[projection.shown], data.labels[projection.shown])
-    test_features = test.features if test else None
-    smaller = smaller_folds(plan, experiment.protocol.seed) if with_curve else {}
+    smaller = smaller_folds(plan, design.protocol.seed) if options.with_curve else {}
     folds, count = [*plan.folds, *chain(*smaller.values())], len(plan.folds)
-    context = SweepContext(data, folds, count, experiment.protocol, plan.cohort.pictures, test_features, projection)
-    store = FitStore(folder, experiment, candidates)
-    with workers(data.threads, scheduler) as pool:
-        pool.share(context)
-        done = _run(context, candidates, [*range(count), LEAKY] if leaky else [*range(count)], store, pool)
-        lesions = list(map(counting_lesions, experiment.cohorts)) if unit == "lesion" else None
-        cohorts, names = lesions or experiment.cohorts, {c.technique.name: c.name for c in reversed(candidates)}
-        results = compare(
-            [_pooled(experiment, candidate, done, lesions) for candidate in candidates],
-            cohorts[0],
-            cohorts[1] if test else None,
-            header={**header_of(experiment, candidates, folder, rank_by, lesions, leaky), "map": points},
-            positive=experiment.positive,
-            baselines=[names[baseline] for baseline in BASELINES if baseline in names],
-            unbalanced=names.get("none"),
-            simplest_first=[candidate.name for candidate in sorted(candidates, key=_complexity)],
-            by=by,
-            threads=data.threads,
-        )
-        results = with_shortcuts(results, plan, experiment.positive)
+    lesions = list(map(counting_lesions, design.cohorts)) if options.unit == "lesion" else None
+    with workers(design.threads, options.scheduler) as pool:
+        runner, entries = Runner(lineup, candidates, folds, folder, pool), []
+        for features in lineup.sets:
+            own = [candidate for candidate in candidates if candidate.features == features.name]
+            done = runner.run(own, [*range(count), LEAKY] if options.leaky else range(count))
+            entries += [pooled(design, candidate, done, lesions) for candidate in own]
+        header = header_of(lineup, candidates, folder, runner.maps, rank_by, lesions, options.leaky)
+        results = _ranked(design, candidates, entries, header, lesions, options.by)
         chosen = next((candidate for candidate in candidates if candidate.name == results.recommended), None)
-        positions = range(count, len(folds))
-        done = _run(context, [chosen], [*positions], store, pool) if chosen and smaller else {}
+        if chosen and smaller:
+            done = runner.run([chosen], positions := range(count, len(folds)))
+            _add_curve(results, design, smaller, [done[chosen.name, at] for at in positions], lesions)
     if chosen:
-        _add_curve(results, experiment, smaller, [done[chosen.name, at] for at in positions], lesions)
-        command = shlex.join(["twostage", "train", str(experiment.cache.path), "--from", str(folder)])
-        results.data["advice"].append(f"Next, make the model: `{command}`")
-    held_out = keep_test_set(experiment)
-    return replace(results, load_held_out=lambda: held_out)
+        results.data["advice"].append(_next_step(chosen, folder))
+    held_out = keep_test_set(lineup)
+    return replace(results, load_held_out=lambda: held_out, load_joined=lambda: lineup.joined)

@@ -8,7 +8,9 @@ import heapq
 from pathlib import Path
 from typing import NamedTuple
 
-from twostage._runtime.arrays import strings
+import numpy as np
+
+from twostage._runtime.arrays import Strings, strings
 from twostage._runtime.checkpoints import digest_of
 from twostage._runtime.messages import log
 from twostage.data.records import Fingerprints
@@ -32,6 +34,12 @@ class HeldOut(NamedTuple):
     def digest(self) -> str:
         found = self.fingerprints
         return digest_of(found.ids, found.hashes, found.patients, found.lesions, found.links)
+
+
+def by_hashes(hashes: Strings) -> Fingerprints:
+    """Return fingerprints that recognise these very rows of a cache, and nothing else."""
+    blank, no_pixels = np.full(len(hashes), "", object), np.empty((len(hashes), 0, 0, 0), np.uint8)
+    return Fingerprints(ids=blank, hashes=hashes, thumbnails=no_pixels, patients=blank, lesions=blank, links=blank)
 
 
 def _folder(cache: Cache) -> Path:

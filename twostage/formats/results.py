@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from twostage._runtime.arrays import Ints, Mask, Strings
 from twostage._runtime.files import StrPath
 from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
@@ -43,6 +44,15 @@ class Scored(NamedTuple):
     images: dict[str, Images]
 
 
+class Joined(NamedTuple):
+    """What the caches of a sweep know together, for each row of each. `train` opens only one of them."""
+
+    hashes: Strings
+    pictures: Ints
+    groups: Ints
+    held_out: Mask
+
+
 @dataclass(eq=False, repr=False)
 class Results:
     """Ranked candidates with their metrics, as `balance_all`, `finetune` and `read_results` return them.
@@ -55,12 +65,13 @@ class Results:
         The name of the candidate with the best validation score.
     recommended : str or None
         The simplest candidate that is tied with the best, or None where nothing is shown to be better than chance.
+        Among several caches, it is that of the features that score best on average.
     tied : list of str
         Those that cannot be told from it.
     advice, verdict : str
         What to use and why, and the ties and wins behind that.
     techniques : list of dict
-        The entries, best first. Those that failed or were skipped come last.
+        The entries, best first, each with its `cache` and `head`. Those that failed or were skipped come last.
     predictions : dict
         By name and then by part (`validation` or `test`), the held-out rows' `ids`, `labels`, `scores`, `probabilities`
         and `weights`.
@@ -78,10 +89,11 @@ class Results:
     """
 
     data: ResultsRecord
-    # These two are large, so stored results read them only when asked.
+    # The loaders' records are large, so stored results read them only when asked.
     load_scored: Callable[[], Scored]
     load_held_out: Callable[[], Fingerprints | None] = lambda: None
     folder: Path = Path()
+    load_joined: Callable[[], Joined | None] = lambda: None
 
     @property
     def predictions(self) -> AllPredictions:
@@ -127,7 +139,7 @@ class Results:
 
     def table(self) -> list[dict[str, str]]:
         """Return the ranked summary, a row of text per candidate."""
-        return summary.ranking_rows(self.data)
+        return summary.ranking_rows(self.data, self.techniques)
 
     def __repr__(self) -> str:
         return validation.as_text(self.data) if self.data["stage"] == validation.STAGE else summary.as_text(self.data)
@@ -149,6 +161,8 @@ def write_results(results: Results, folder: Path) -> None:
     arrays = {f"{part}/{name}": values for part in parts for name, values in results.images[part]._asdict().items()}
     if results.held_out:
         arrays |= fingerprint_arrays(results.held_out, "held_out/")
+    if joined := results.load_joined():
+        arrays |= {f"joined/{name}": values for name, values in joined._asdict().items()}
     hdf5.write(folder / IMAGES, _IMAGES_KIND, arrays, {})
     text = json.dumps({"format_version": FORMAT_VERSION, **results.data}, indent=1, allow_nan=False)
     (folder / RESULTS).write_text(text + "\n", encoding="utf-8", newline="")
@@ -177,6 +191,11 @@ def _read_held_out(folder: Path) -> Fingerprints | None:
         return read_fingerprints(file, "held_out/") if "held_out" in file else None
 
 
+def _read_joined(folder: Path) -> Joined:
+    with hdf5.reading(folder / IMAGES, _IMAGES_KIND) as file:
+        return Joined(*(file.array(f"joined/{name}") for name in Joined._fields))
+
+
 def read_results(source: StrPath) -> Results:
     """Return the results in a folder, given it or its results.json."""
     path = Path(source) if Path(source).is_file() else Path(source, RESULTS)
@@ -185,7 +204,7 @@ def read_results(source: StrPath) -> Results:
         data = json.loads(text)
         if data["format_version"] > FORMAT_VERSION:
             raise TwostageError(f"{path} has format {data['format_version']}, which is newer. Upgrade twostage.")
-        summary.ranking_rows(data)
+        summary.ranking_rows(data, data["techniques"])
     except OSError as error:
         raise TwostageError(f"cannot read {path}: {error.strerror}. Name a folder that `balance-all` wrote.") from error
     except (ValueError, KeyError, TypeError, IndexError) as error:
@@ -211,4 +230,6 @@ def read_results(source: StrPath) -> Results:
                 f"{path.with_name(PREDICTIONS)} is missing, or is not that of {path}. Run the comparison again."
             ) from error
 
-    return Results(data, cache(scored), cache(lambda: _read_held_out(unchanged_folder())), path.parent)
+    held_out = cache(lambda: _read_held_out(unchanged_folder()))
+    joined = cache(lambda: _read_joined(unchanged_folder()) if "caches" in data else None)
+    return Results(data, cache(scored), held_out, path.parent, joined)

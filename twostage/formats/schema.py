@@ -65,16 +65,62 @@ class LearningCurve(TypedDict):
     statement: str
 
 
+ChoiceKind: TypeAlias = Literal["features", "technique", "head"]
+CHOICE_TITLES: dict[ChoiceKind, str] = {"features": "features", "technique": "techniques", "head": "heads"}
+"""The choices that make a candidate, in the order that they are stated, and what their options are called."""
+
+
+class Option(TypedDict):
+    name: str
+    score: float
+    """The ranking metric's mean over all options of the other choices."""
+    lead: float
+    """The chosen option's score less this one's."""
+    interval: list[float]
+    shown: bool
+    """Whether that is more than chance explains."""
+
+
+class Choice(TypedDict):
+    """How much the features, the technique or the head matter."""
+
+    kind: ChoiceKind
+    chosen: str
+    options: list[Option]
+    """Best first."""
+    statement: str
+
+
+class CacheRecord(TypedDict, total=False):
+    """One of the caches that a sweep compared."""
+
+    name: str
+    cache: str
+    cache_digest: str
+    cache_location: str
+    test_cache: str
+    test_digest: str
+    embedder: dict[str, Any]
+    map: list[list[float]]
+    recommended: str | None
+    """Among this cache's entries."""
+
+
 class Entry(TypedDict, total=False):
     """One candidate: what it is, how its fits went and how it scored."""
 
     name: str
-    """For display alone. The candidate is `spec`, `head`, `recipe` and `cache`."""
+    """For display alone. The candidate is `spec`, `head_spec`, `recipe` and `cache`."""
     spec: str | None
     """None for a user's own sampler."""
     head: str
+    head_spec: str | None
+    """None for a user's own classifier."""
     recipe: dict[str, Any]
     cache: str
+    technique: str
+    features: str
+    """This, `technique` and `head` are what the report calls the cache, the technique and the head."""
     family: str
     options: dict[str, Any]
     strength: str
@@ -147,6 +193,10 @@ class ResultsRecord(TypedDict, total=False):
     cache_location: str
     test_cache: str
     test_digest: str
+    caches: list[CacheRecord]
+    """Only where there are several. The keys above are then those of the recommended entry's cache, or the best's."""
+    choices: list[Choice]
+    """Only where there are several caches or heads."""
     source: str
     training_digest: str
     embedder: dict[str, Any]

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from twostage._runtime.messages import listed
-from twostage.formats.schema import METRIC_TITLES, Part, ResultsRecord, Shortcut, metrics_of
+from twostage.formats.choices import grid, leaders, notes, shortlist
+from twostage.formats.schema import METRIC_TITLES, Entry, Part, ResultsRecord, Shortcut, metrics_of
 from twostage.formats.subgroups import breakdowns, featured_name, gap_sentences, subgroup_rows
 
 
@@ -30,9 +31,13 @@ def shortcut_sentences(shortcuts: list[Shortcut]) -> list[str]:
     return [*sentences, f"The class also follows from {listed(others)}."] if others else sentences
 
 
-def ranking_rows(data: ResultsRecord) -> list[dict[str, str]]:
-    """Return the ranked summary, a row of text per candidate."""
-    ranked, entries = data["protocol"]["rank_by"], data["techniques"]
+def _mark(data: ResultsRecord, entry: Entry) -> str:
+    return "*" if entry["name"] == data["best"] else "=" if entry["name"] in data["tied"] else ""
+
+
+def ranking_rows(data: ResultsRecord, entries: list[Entry]) -> list[dict[str, str]]:
+    """Return the ranked summary, a row of text per entry."""
+    ranked = data["protocol"]["rank_by"]
     others = [name for name in ("balanced_accuracy", "auc", "macro_f1", "accuracy") if name != ranked][:3]
     columns: dict[str, tuple[Part, str]] = {METRIC_TITLES[name]: ("validation", name) for name in others}
     extra: dict[Part, list[str]] = {"test": [ranked, others[0]], "leaky": [ranked]}
@@ -41,8 +46,7 @@ def ranking_rows(data: ResultsRecord) -> list[dict[str, str]]:
             columns[f"{part} {METRIC_TITLES[name]}".replace("balanced accuracy", "bal. acc.")] = part, name
     rows = []
     for entry in entries:
-        mark = "*" if entry["name"] == data["best"] else "=" if entry["name"] in data["tied"] else ""
-        row = {"rank": f"{entry['rank'] or ''}{mark}", "technique": entry["name"]}
+        row = {"rank": f"{entry['rank'] or ''}{_mark(data, entry)}", "technique": entry["name"]}
         validation = entry["validation"]
         row[f"{METRIC_TITLES[ranked]} (95%)"] = with_interval(validation, ranked) if validation else entry["status"]
         for title, (part, name) in columns.items():
@@ -52,11 +56,26 @@ def ranking_rows(data: ResultsRecord) -> list[dict[str, str]]:
     return rows
 
 
+def _grid_lines(data: ResultsRecord) -> list[str]:
+    """Return the ranking metric of every technique in every setting."""
+    metric = data["protocol"]["rank_by"]
+
+    def cell(entry: Entry) -> str:
+        return f"{entry['validation'][metric]:.3f}{_mark(data, entry)}" if entry["validation"] else entry["status"]
+
+    rows = [[name, *map(cell, entries)] for name, entries in grid(data).items()]
+    return aligned_lines([[METRIC_TITLES[metric], *leaders(data)], *rows])
+
+
+def verdict_beside_advice(data: ResultsRecord) -> list[str]:
+    """Return the verdict without the sentences that the advice repeats."""
+    return [sentence for sentence in data["verdict"] if sentence not in data.get("advice", ())]
+
+
 def as_text(data: ResultsRecord) -> str:
     """Return the ranking, the notes on it and the verdict."""
-    rows, entries, protocol = ranking_rows(data), data["techniques"], data["protocol"]
+    rows, entries, protocol = ranking_rows(data, shortlist(data)), data["techniques"], data["protocol"]
     lines = aligned_lines([list(rows[0]), *(list(row.values()) for row in rows)])
-    notes = [f"{entry['name']}: {entry['note']}." for entry in entries if entry["note"]]
     method = f"Scored by {protocol['description']}: {protocol['grouping']}."
     weighting = [protocol["weighting"]] if "weighting" in protocol else []
     key = "* best   = tied with the best"
@@ -67,11 +86,12 @@ def as_text(data: ResultsRecord) -> str:
         for one in breakdowns(data, featured_name(data))
     ]
     blocks = [
+        _grid_lines(data) if len(rows) < len(entries) else [],
         [*lines, key],
-        notes,
+        list(notes(entries)),
         [method, *weighting, *protocol["cautions"]],
         *subgroups,
-        data["verdict"],
+        verdict_beside_advice(data),
         data.get("advice", []),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -83,7 +103,7 @@ def as_html(data: ResultsRecord) -> str:
     def line(tag: str, cells: Iterable[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    rows = ranking_rows(data)
+    rows = ranking_rows(data, shortlist(data))
     body = "".join(line("td", row.values()) for row in rows)
     return (
         f"<table>{line('th', rows[0])}{body}</table><p>{html.escape(' '.join(data.get('advice', data['verdict'])))}</p>"

@@ -15,7 +15,7 @@ from twostage.report.manuscript import as_markdown
 from twostage.report.samples import mistake_counts
 from twostage.report.subgroup_tables import featured_breakdowns
 from twostage.report.tables import Cell, Table, number
-from twostage.report.terms import TITLES, featured, held_out_parts, learning_curve, ranked_by, unit
+from twostage.report.terms import TITLES, featured, held_out_parts, learning_curve, ranked_by, test_source, unit
 
 _INTRODUCTION = """\
 # Reporting checklist
@@ -89,7 +89,7 @@ def _subgroups(results: Results) -> Iterator[str]:
 def _test_set(results: Results) -> str:
     if results.data.get("test_cache"):
         return (
-            f"{results.data['test_cache']} was the test set. It is an outside test only if it comes from another "
+            f"{test_source(results)} was the test set. It is an outside test only if it comes from another "
             "place or time, which the run cannot know."
         )
     held_out = "The test images were a part of the same collection" if "test" in held_out_parts(results) else None
@@ -121,6 +121,7 @@ def _known(results: Results) -> list[Topic]:
         Topic("Testing", "33", "16", [_test_set(results)]),
         Topic("Output", "22", "15", output),
         Topic("Statistics and choice of model", "26, 28, 29", "12e", list(methods.statistics(results))),
+        Topic("How much each choice matters", "30", "23a", [own["statement"] for own in data.get("choices", ())]),
         Topic("Scores, with 95% intervals", "37, 38", "23a", list(_scores(results))),
         Topic("Subgroups", "36", "14, 23a", list(_subgroups(results))),
         Topic("Sources and shortcuts", "30", "12d, 23b", shortcut_sentences(data.get("shortcuts", []))),

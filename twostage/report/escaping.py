@@ -15,6 +15,7 @@ _LATEX_WORDS = {
     ">": "greater",
     "|": "bar",
     "`": "asciigrave",
+    "†": "dagger",
 }
 _LATEX = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}

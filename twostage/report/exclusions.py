@@ -8,7 +8,7 @@ from twostage._runtime.messages import listed
 from twostage.data.dataset import NO_IMAGE, NOT_ONE_HOT, TWO_LABELS
 from twostage.formats.results import Results
 from twostage.formats.schema import Part, metrics_of
-from twostage.report.terms import protocol_of, unit
+from twostage.report.terms import protocol_of, source, test_source, unit
 
 _OF_TEST_SET = "test set: "
 _TOO_THIN = "Too thin to score"
@@ -61,11 +61,11 @@ def flows(results: Results) -> list[Flow]:
         "scored as test images": only_tested,
     }
     own = Counter(reason for reason in reasons if not reason.startswith(_OF_TEST_SET))
-    found = [_flow(data.get("cache") or data.get("source", ""), own, used)]
+    found = [_flow(source(results), own, used)]
     if is_apart:
         of_test = Counter(reason.removeprefix(_OF_TEST_SET) for reason in reasons if reason.startswith(_OF_TEST_SET))
         of_test += {"training lacks the class": len(results.images["test"].ids) - len(tested)}
-        found.append(_flow(data["test_cache"], of_test, {"scored as test images": len(tested)}))
+        found.append(_flow(test_source(results), of_test, {"scored as test images": len(tested)}))
     return found
 
 

@@ -5,10 +5,19 @@ from collections.abc import Iterator
 from twostage._runtime.csv_text import csv_cell
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry, metrics_of
-from twostage.report import subgroup_tables, tables
+from twostage.report import choice_tables, subgroup_tables, tables
 from twostage.report.escaping import latex, markdown, visible
 from twostage.report.tables import Cell, Table
-from twostage.report.terms import TITLES, featured, held_out_parts, is_finetuned, recommended, scored, standing
+from twostage.report.terms import (
+    TITLES,
+    featured,
+    has_settings,
+    held_out_parts,
+    is_finetuned,
+    recommended,
+    scored,
+    standing,
+)
 
 LATEX_NEEDS = "% Needs \\usepackage{booktabs,graphicx}.\n"
 
@@ -18,6 +27,7 @@ def chosen_tables(results: Results) -> list[Table]:
     detailed = scored(results) if is_finetuned(results) else [featured(results)]
     return [
         *(tables.summary(results, part) for part in held_out_parts(results)),
+        *filter(None, [choice_tables.effects(results), choice_tables.every_candidate(results)]),
         *(tables.per_class(results, entry) for entry in detailed),
         *(table for one in subgroup_tables.featured_breakdowns(results) for table in subgroup_tables.of_breakdown(one)),
     ]
@@ -77,6 +87,10 @@ def _estimates(results: Results, entry: Entry) -> Iterator[tuple[str, float | No
             yield from zip((f"{part}_{title}{end}" for end in ("", "_low", "_high")), values, strict=True)
 
 
+def _choices(entry: Entry) -> dict[str, str]:
+    return {"cache": entry["cache"], "head": entry["head"], "balancing": entry["technique"]}
+
+
 def as_csv(results: Results) -> str:
     """Return a row per entry, with plain numbers for a spreadsheet."""
     rows = [
@@ -90,6 +104,7 @@ def as_csv(results: Results) -> str:
             "seconds": f"{entry['seconds']:.2f}",
             "note": entry["note"],
             "recommended": "yes" * (entry["name"] == recommended(results)),
+            **(_choices(entry) if has_settings(results) else {}),
         }
         for entry in results.techniques
     ]

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from twostage._runtime.messages import listed
+from twostage.formats.choices import notes, technique_of
 from twostage.formats.results import Results
+from twostage.formats.schema import CHOICE_TITLES
 from twostage.formats.subgroups import FEWEST_GROUPS
 from twostage.formats.summary import shortcut_sentences
 from twostage.report.exclusions import scope_sentences
@@ -13,6 +15,7 @@ from twostage.report.subgroup_tables import featured_breakdowns
 from twostage.report.terms import (
     TITLES,
     capital,
+    has_settings,
     held_out_parts,
     is_finetuned,
     learning_curve,
@@ -29,16 +32,15 @@ def settings(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{key} = {list(value) if isinstance(value, tuple) else value}" for key, value in values.items())
 
 
-def features(results: Results) -> str:
+def features(embedder: Mapping[str, Any]) -> str:
     """Return in words what made the features, or the network that was fine-tuned."""
-    embedder = results.data.get("embedder")
-    if not embedder:
-        return ""
     if embedder["backbone"] == "imported":
         return f"imported features ({embedder['weights']}, {embedder['width']:,} for each image)"
     details = [f"weights {embedder['weights'][:12]}", f"input: {embedder['preprocessing']}"]
     if embedder["views"] > 1:
         details.append(f"{embedder['views']} flipped and turned views")
+    if embedder.get("precision") == "int8":
+        details.append("run in eight bits")
     if embedder.get("fine_tuned_on"):
         details.append(f"fine-tuned on {embedder['fine_tuned_on']:,} images")
     return f"{embedder['backbone']} ({'; '.join(details)})"
@@ -65,24 +67,40 @@ def _mlp_training(results: Results) -> str:
     return Mlp().describe(Recipe.from_record(results.data["protocol"]["recipe"]), len(results.data["classes"]))
 
 
+def _representation(embedder: Mapping[str, Any]) -> str:
+    source = features(embedder)
+    return source if embedder["backbone"] == "imported" else f"the pooled features of a frozen {source}"
+
+
 def model(results: Results) -> Iterator[str]:
-    protocol, source = results.data["protocol"], features(results)
+    protocol = results.data["protocol"]
     if is_finetuned(results):
         yield protocol["training"]
         yield f"Training ran on {protocol['device']}."
     else:
-        imported = source.startswith("imported")
-        yield f"Images were represented by {source if imported else f'the pooled features of a frozen {source}'}."
+        if caches := results.data.get("caches"):
+            yield f"Images were represented in {len(caches)} ways."
+            yield from (f"The set {own['name']} was {_representation(own['embedder'])}." for own in caches)
+            yield "Only images that every set held were used, and images that any set linked shared a group."
+        else:
+            yield f"Images were represented by {_representation(results.data['embedder'])}."
         yield protocol.get("training") or _mlp_training(results)
 
 
 def candidates(results: Results) -> Iterator[str]:
-    names = [e["name"] + (f" ({settings(e['options'])})" if e.get("options") else "") for e in scored(results)]
-    verb = f"compared {len(names)} {noun(results)}s" if len(names) > 1 else f"evaluated one {noun(results)}"
+    entries, kind = scored(results), "technique" if has_settings(results) else noun(results)
+    names = {technique_of(e) + (f" ({settings(e['options'])})" if e.get("options") else "") for e in entries}
+    verb = f"compared {len(names)} {kind}s" if len(names) > 1 else f"evaluated one {kind}"
     yield f"We {verb}: {listed(sorted(names))}."
-    for entry in results.techniques:
-        if not entry["validation"]:
-            yield f"The {noun(results)} {entry['name']} gave no result ({entry['status']}: {entry['note']})."
+    if has_settings(results):
+        heads = list(dict.fromkeys(entry["head"] for entry in results.techniques))
+        ways = ["on each set of features"] if "caches" in results.data else []
+        ways += [f"under each head ({', '.join(sorted(heads))})"] if len(heads) > 1 else []
+        yield f"Each was run {listed(ways)}, with the same folds and seeds, which gave {len(entries)} candidates."
+    for first, *others in notes([entry for entry in results.techniques if not entry["validation"]]).values():
+        name = f"{kind} {technique_of(first)}" if others else f"{noun(results)} {first['name']}"
+        where = f" in {len(others) + 1} candidates" if others else ""
+        yield f"The {name} gave no result{where} ({first['status']}: {first['note']})."
 
 
 def splitting(results: Results) -> Iterator[str]:
@@ -127,6 +145,12 @@ def statistics(results: Results) -> Iterator[str]:
         )
         if chosen := recommended(results):
             yield f"The highest score was that of {results.best}, and the recommended {noun(results)} was {chosen}."
+    if choices := data.get("choices"):
+        yield (
+            f"To compare the {listed([CHOICE_TITLES[choice['kind']] for choice in choices])}, each one's score was "
+            "averaged over the other choices, with max-t intervals for all pairs and Bonferroni's correction across "
+            "the choices."
+        )
     if columns := dict.fromkeys(one.column for one in featured_breakdowns(results) if one.gaps is not None):
         yield (
             f"Subgroups by {listed(list(columns))} were compared in pairs, on the recall of each class of which both "

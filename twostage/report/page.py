@@ -5,10 +5,11 @@ from collections import Counter
 
 from markupsafe import Markup
 
+from twostage.formats.choices import caches_of, notes, shortlist
 from twostage.formats.results import Results
 from twostage.formats.subgroups import gap_sentences
-from twostage.formats.summary import with_interval
-from twostage.report import methods, rankings, subgroup_tables, tables, terms
+from twostage.formats.summary import verdict_beside_advice, with_interval
+from twostage.report import choice_tables, methods, rankings, subgroup_tables, tables, terms
 from twostage.report.diagnostics import entry_figures
 from twostage.report.escaping import slug, xml
 from twostage.report.exclusions import scope_sentences
@@ -30,13 +31,15 @@ class Page:
     def __init__(self, results: Results) -> None:
         self.results = results
         self.overview = {
+            "choices": rankings.choice_figures(results),
             "ranking": rankings.ranking_figures(results),
             "map": base_map(results),
             "leaky": rankings.leaky_figures(results),
             "subgroups": rankings.subgroup_figures(results),
             "learning": rankings.learning_figures(results),
         }
-        self.details = {entry["name"]: entry_figures(results, entry) for entry in terms.scored(results)}
+        drawn = terms.with_scores(terms.in_detail(results))
+        self.details = {entry["name"]: entry_figures(results, entry) for entry in drawn}
 
     def main_figures(self) -> dict[str, str]:
         """Return, by file name, the comparisons and the figures of the featured technique or of every run."""
@@ -63,6 +66,11 @@ class Page:
             script=script,
             terms=terms,
             tables=tables,
+            choice_tables=choice_tables,
+            caches=caches_of(results.data),
+            unscored=notes([entry for entry in results.techniques if not entry["validation"]]),
+            is_shortened=len(shortlist(results.data)) < len(results.techniques),
+            verdict=verdict_beside_advice(results.data),
             subgroup_tables=subgroup_tables,
             gap_sentences=gap_sentences,
             scope=list(scope_sentences(results)),

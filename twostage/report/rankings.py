@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from twostage.formats.choices import alongside, leaders, setting_of, technique_of
 from twostage.formats.results import Results
-from twostage.formats.schema import Part, metrics_of
+from twostage.formats.schema import Entry, Part, metrics_of
 from twostage.formats.subgroups import FEWEST_GROUPS, Breakdown
 from twostage.report.escaping import slug
 from twostage.report.subgroup_tables import featured_breakdowns
@@ -18,8 +19,8 @@ from twostage.report.terms import (
     learning_curve,
     ranked_by,
     recommended,
-    scored,
     standing,
+    with_scores,
 )
 
 _SURE = SERIES[0]
@@ -47,10 +48,18 @@ def _estimate(row: int, metrics: dict[str, Any], name: str, key: str, style: Sty
     return Estimate(row, metrics[name], metrics["intervals"].get(name), key, style)
 
 
-def _forest(title: str, names: list[str], axis: str, estimates: list[Estimate], *, signed: bool = False) -> str:
-    """Return an interval plot. The first estimate of each row is also printed beside it."""
+def _forest(
+    title: str,
+    names: list[str],
+    axis: str,
+    estimates: list[Estimate],
+    *,
+    signed: bool = False,
+    span: Sequence[float] = (),
+) -> str:
+    """Return an interval plot, whose axis also holds `span`. The first estimate of each row is printed beside it."""
     ends = [end for estimate in estimates for end in (estimate.value, *(estimate.interval or ()))]
-    x = Axis.over([*ends, *[0] * signed], axis)
+    x = Axis.over([*ends, *span, *[0] * signed], axis)
     plot = Plot(title, x, Axis.rows(names), height=_ROW * max(len(names), 2), right=_VALUES)
     if signed:
         plot.line(0, [-0.5, len(names) - 0.5], GUIDE, 1)
@@ -66,15 +75,53 @@ def _forest(title: str, names: list[str], axis: str, estimates: list[Estimate], 
     return plot.svg()
 
 
-def ranking_figures(results: Results) -> dict[str, str]:
-    """Return, by name, the ranked metric on each part and its paired differences from each baseline."""
-    entries, metric = scored(results), ranked_by(results)
-    names, axis = [entry["name"] for entry in entries], f"{capital(TITLES[metric])}, 95% interval"
-    looks = [_STANDINGS[standing(results, entry)] for entry in entries]
-    if chosen := recommended(results):
-        looks[names.index(chosen)] = "best and recommended" if chosen == results.best else "recommended", _RECOMMENDED
+def _standings(results: Results, title: str, entries: list[Entry], names: list[str]) -> str:
+    """Return some entries' validation scores, marked by how they stand."""
+    metric, chosen = ranked_by(results), recommended(results)
+    pick = "best and recommended" if chosen == results.best else "recommended", _RECOMMENDED
+    looks = [pick if entry["name"] == chosen else _STANDINGS[standing(results, entry)] for entry in entries]
     marked = [_estimate(i, metrics_of(e, "validation"), metric, *looks[i]) for i, e in enumerate(entries)]
-    figures = {"ranking": _forest("Ranking on validation images", names, axis, marked)}
+    return _forest(title, names, f"{capital(TITLES[metric])}, 95% interval", marked)
+
+
+def choice_figures(results: Results) -> dict[str, str]:
+    """Return for each choice its options' differences from the chosen one."""
+    figures, title = {}, TITLES[ranked_by(results)]
+    for choice in results.data.get("choices", ()):
+        gaps = []
+        for row, option in enumerate(choice["options"]):
+            look = ("shown to differ", _SURE) if option["shown"] else ("not shown to differ", _OTHER)
+            gap = Estimate(row, -option["lead"], [-end for end in reversed(option["interval"])], *look)
+            gaps.append(Estimate(row, 0.0, None, "chosen", _PLAIN) if option["name"] == choice["chosen"] else gap)
+        names = [option["name"] for option in choice["options"]]
+        figures[f"choice-{choice['kind']}"] = _forest(
+            f"The choice of {choice['kind']}",
+            names,
+            f"Mean difference in {title}",
+            gaps,
+            signed=True,
+            span=_span(results),
+        )
+    return figures
+
+
+def _span(results: Results) -> list[float]:
+    """Return the ends of every choice's intervals, so that their figures share one scale."""
+    return [-end for choice in results.data["choices"] for option in choice["options"] for end in option["interval"]]
+
+
+def ranking_figures(results: Results) -> dict[str, str]:
+    """Return, by name, the ranked metric on each part and its paired differences from each baseline.
+
+    Of several caches or heads, they show the featured entry's, after the best entry of each.
+    """
+    entries, metric = with_scores(alongside(results.data)), ranked_by(results)
+    names, axis = list(map(technique_of, entries)), f"{capital(TITLES[metric])}, 95% interval"
+    figures, title = {}, "Ranking on validation images"
+    if setting := setting_of(entries[0]):
+        best, title = with_scores(list(leaders(results.data).values())), f"Techniques with {setting}"
+        figures["ranking-leaders"] = _standings(results, "The best technique of each", best, [*map(setting_of, best)])
+    figures["ranking"] = _standings(results, title, entries, names)
     if "test" in held_out_parts(results):
         tested = [_estimate(i, metrics_of(entry, "test"), metric, "", _PLAIN) for i, entry in enumerate(entries)]
         figures["ranking-test"] = _forest("Test images, in the same order", names, axis, tested)
@@ -86,15 +133,16 @@ def ranking_figures(results: Results) -> dict[str, str]:
                 continue
             look = ("shown to be better", _SURE) if entry["name"] in winners else ("not shown to be better", _OTHER)
             gaps.append(Estimate(row, gap["difference"], gap["interval"], *look))
-        figures[f"difference-{slug(baseline)}"] = _forest(
-            f"Difference from {baseline}", names, f"Difference in {TITLES[metric]}", gaps, signed=True
+        technique = technique_of(results[baseline])
+        figures[f"difference-{slug(technique)}"] = _forest(
+            f"Difference from {technique}", names, f"Difference in {TITLES[metric]}", gaps, signed=True
         )
     return figures
 
 
 def leaky_figures(results: Results) -> dict[str, str]:
     """Return the honest score beside the leaky one, where that was asked for."""
-    entries = [entry for entry in scored(results) if entry.get("leaky")]
+    entries = [entry for entry in alongside(results.data) if entry.get("leaky")]
     looks: dict[Part, tuple[str, Style]] = {
         "validation": ("honest (printed)", _SURE),
         "leaky": ("leaky", Style(SERIES[1].colour, "up", fill="#fff")),
@@ -102,7 +150,7 @@ def leaky_figures(results: Results) -> dict[str, str]:
     return {
         f"leaky-{slug(metric)}": _forest(
             f"Honest and leaky {TITLES[metric]}",
-            [entry["name"] for entry in entries],
+            list(map(technique_of, entries)),
             capital(TITLES[metric]),
             [
                 _estimate(i, metrics_of(e, part), metric, *look)

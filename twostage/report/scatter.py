@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from twostage._runtime.arrays import Floats
+from twostage.formats.choices import cache_of
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry
 from twostage.report.svg import FAINT, INK, SERIES, Axis, Plot, Style, shortened
@@ -50,7 +51,7 @@ def change_map(results: Results, entry: Entry) -> dict[str, str]:
     change = entry.get("map")
     if not change or not any(change.values()):
         return {}
-    shown, added = _rows(results.data["map"]), _rows(change["added"])
+    shown, added = _rows(cache_of(results.data, entry)["map"]), _rows(change["added"])
     removed = np.isin(np.arange(len(shown)), change["removed"])
     plot = _plot("What was added and removed", np.concatenate([shown, added]))
     plot.marks(shown[~removed, 0], shown[~removed, 1], FAINT, 1.2)

@@ -3,9 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from twostage.formats.choices import alongside, shortlist
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry, Metrics, Part, metrics_of
-from twostage.report.terms import TITLES, capital, featured, headline_metrics, marks, noun, ranked_by, scored
+from twostage.report.terms import (
+    TITLES,
+    capital,
+    featured,
+    headline_metrics,
+    in_detail,
+    marks,
+    noun,
+    ranked_by,
+    scored,
+    with_scores,
+)
 
 
 class Cell(NamedTuple):
@@ -60,17 +72,20 @@ def _titles(metrics: Sequence[str]) -> list[str]:
     return [capital(TITLES[name]) for name in metrics]
 
 
-def summary(results: Results, part: Part) -> Table:
-    metrics = headline_metrics(results)
+def summary(results: Results, part: Part, *, whole: bool = False) -> Table:
+    """Return the scores of the shortlist or, if `whole`, of every entry."""
+    metrics, entries = headline_metrics(results), results.techniques if whole else shortlist(results.data)
     rows = [
         [
             name_cell(results, entry),
             number(entry["rank"], "d"),
             *(metric_cell(metrics_of(entry, part), m) for m in metrics),
         ]
-        for entry in results.techniques
+        for entry in entries
     ]
     caption = f"Scores on {part} images, with 95% intervals. Ranks are by validation {TITLES[ranked_by(results)]}."
+    if len(entries) < len(results.techniques):
+        caption += f" Of {len(results.techniques)} candidates, these are the leaders and the baselines."
     return Table(caption, [capital(noun(results)), "Rank", *_titles(metrics)], rows)
 
 
@@ -78,7 +93,7 @@ def coloured(results: Results, part: Part) -> Table:
     """Return the first study's table: accuracy, then precision, recall and F1 as macro, per class and micro."""
     classes, names = results.data["classes"], ("precision", "recall", "f1")
     rows = []
-    for entry in scored(results):
+    for entry in with_scores(in_detail(results)):
         metrics = metrics_of(entry, part)
         values = [metrics["accuracy"], *(metrics[f"macro_{name}"] for name in names)]
         values += [metrics["per_class"][label][name] for label in classes for name in names]
@@ -114,7 +129,7 @@ def traits(results: Results) -> Table:
             number(entry["seconds"] if entry["validation"] else None, ",.1f"),
             *(Cell(str(entry.get(key) or ""), kind="prose") for key in keys),
         ]
-        for entry in results.techniques
+        for entry in alongside(results.data)
     ]
     head = [capital(noun(results)), "Seconds", *map(capital, keys)]
     return Table("Seconds are summed over all fits.", head, rows)
@@ -127,7 +142,9 @@ def counts(results: Results) -> Table:
         return [name, *(number(count, ",") for count in (*(found[c] for c in classes), sum(found.values())))]
 
     rows = [row(Cell("before balancing"), results[results.best]["counts_before"])]
-    rows += [row(name_cell(results, entry), entry["counts_after"] or {}) for entry in scored(results)]
+    rows += [
+        row(name_cell(results, entry), entry["counts_after"] or {}) for entry in with_scores(alongside(results.data))
+    ]
     caption = "Training rows of each class" + ", as means over the folds" * (results.data["protocol"]["folds"] > 1)
     return Table(f"{caption}.", [capital(noun(results)), *classes, "All"], rows)
 
@@ -164,7 +181,7 @@ def per_class(results: Results, entry: Entry) -> Table:
 def leaky(results: Results) -> Table | None:
     metrics = list(dict.fromkeys([ranked_by(results), "accuracy", "macro_f1"]))
     rows = []
-    for entry in (entry for entry in scored(results) if entry.get("leaky")):
+    for entry in (entry for entry in alongside(results.data) if entry.get("leaky")):
         pairs = [(metrics_of(entry, "validation")[name], metrics_of(entry, "leaky")[name]) for name in metrics]
         rows.append([name_cell(results, entry), *(c for a, b in pairs for c in (number(a), number(b), _gap(b, a)))])
     head = [capital(noun(results)), *["Honest", "Leaky", "Gap"] * len(metrics)]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from twostage._runtime.messages import listed
+from twostage.formats.choices import alongside, caches_of, shortlist
 from twostage.formats.results import Results
 from twostage.formats.schema import METRIC_TITLES, Entry, Part
 from twostage.formats.subgroups import featured_name
@@ -28,8 +30,22 @@ def is_finetuned(results: Results) -> bool:
     return bool(results.data["stage"] == "finetune")
 
 
+def has_settings(results: Results) -> bool:
+    """Return whether the entries differ in their features or heads."""
+    return "choices" in results.data
+
+
 def noun(results: Results) -> str:
-    return "run" if is_finetuned(results) else "technique"
+    return "run" if is_finetuned(results) else "candidate" if has_settings(results) else "technique"
+
+
+def source(results: Results) -> str:
+    """Return the caches, or the images that were fine-tuned on."""
+    return results.data.get("source") or listed([own.get("cache", "") for own in caches_of(results.data)])
+
+
+def test_source(results: Results) -> str:
+    return listed(list(dict.fromkeys(own["test_cache"] for own in caches_of(results.data))))
 
 
 def ranked_by(results: Results) -> str:
@@ -69,7 +85,17 @@ def featured(results: Results) -> Entry:
 
 def scored(results: Results) -> list[Entry]:
     """Return the entries that have metrics, best first."""
-    return [entry for entry in results.techniques if entry["validation"]]
+    return with_scores(results.techniques)
+
+
+def in_detail(results: Results) -> list[Entry]:
+    """Return the entries that have figures: the shortlist, and all that have the featured one's features and head."""
+    names = {entry["name"] for entry in (*shortlist(results.data), *alongside(results.data))}
+    return [entry for entry in results.techniques if entry["name"] in names]
+
+
+def with_scores(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry["validation"]]
 
 
 def held_out_parts(results: Results) -> list[Part]:

@@ -50,9 +50,9 @@ class ValidationPage:
     def _methods(self) -> Iterator[str]:
         (data, outside, _), protocol = self.found, self.found.data["protocol"]
         card, kind = outside["model"]["card"], "synthetic images" if data.get("synthetic") else "images"
-        trained = card["training_data"]["counts"]
+        trained, features = card["training_data"]["counts"], methods.features(data["embedder"])
         yield (
-            f"We evaluated a model ({card['technique']}, on {methods.features(self.results)}) that had been trained on "
+            f"We evaluated a model ({card['technique']}, on {features}) that had been trained on "
             f"{sum(trained.values()):,} images ({_counted(trained)}). It calls a class by {card['decision_rule']}."
         )
         yield "Its weights, decision rule and calibration were not changed."
@@ -98,7 +98,7 @@ class ValidationPage:
             style=inline(templates, "report.css", "validation.css"),
             script=inline(templates, "report.js"),
             tables=validation_tables,
-            features=methods.features(self.results),
+            features=methods.features(self.results.data["embedder"]),
             gap_sentences=gap_sentences,
             subgroup_tables=subgroup_tables.of_breakdown,
             left_out=self.found.data["left_out"][:_MOST_LISTED],

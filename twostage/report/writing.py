@@ -120,8 +120,12 @@ def write_report(results: Results, folder: Path, *, overwrite: bool = False) -> 
 def redraw_report(results: Results, folder: Path, *, overwrite: bool) -> Results:
     """Write the report of stored results into their own folder or another, and return them as they are there."""
     scored, held_out, data = results.load_scored(), results.held_out, results.data.copy()
-    if "cache_location" in data:
-        data["cache_location"] = relative_location(results.folder / data["cache_location"], folder)
+    joined = results.load_joined()
+    if "caches" in data:
+        data["caches"] = [own.copy() for own in data["caches"]]
+    for record in (data, *data.get("caches", ())):
+        if "cache_location" in record:
+            record["cache_location"] = relative_location(results.folder / record["cache_location"], folder)
     if data["stage"] == validation.STAGE:
         outside = validation.Validation.of(data).outside
         locations = sorted(relative_location(results.folder / location, folder) for location in outside["locations"])
@@ -131,7 +135,7 @@ def redraw_report(results: Results, folder: Path, *, overwrite: bool) -> Results
         if earlier.data != data:
             raise TwostageError(f"{folder} holds other results.")
 
-    redrawn = Results(data, lambda: scored, lambda: held_out, folder)
+    redrawn = Results(data, lambda: scored, lambda: held_out, folder, lambda: joined)
     with locked(folder / RESULTS):
         require_own_folder(folder, check, overwrite=overwrite)
         write_report(redrawn, folder, overwrite=overwrite)

@@ -1,0 +1,209 @@
+"""The caches of a sweep: one design for all, and each one's features when its turn comes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from twostage._runtime.arrays import Floats, Ints, Mask, Strings
+from twostage._runtime.messages import listed, log
+from twostage.data.records import parts_of
+from twostage.errors import ArgumentError, TwostageError, blaming
+from twostage.evaluation.absurd_values import ABSURD, find_absurd, warn_of_absurd
+from twostage.evaluation.classes import check_names
+from twostage.evaluation.cohorts import Cohort, labelled, trainable, without_shared
+from twostage.evaluation.joining import Union
+from twostage.evaluation.pairing import is_imported
+from twostage.evaluation.splits import SplitProtocol
+from twostage.experiment.preparation import FINE_TUNED, ClassOptions, Design, Experiment, design_of, prepare, seen_in
+from twostage.formats.cache import Cache, read_cache
+from twostage.formats.held_out import by_hashes
+from twostage.formats.results import Joined
+
+
+class FeatureSet(NamedTuple):
+    """One cache of a sweep, and its test cache. They need not hold their features."""
+
+    name: str
+    cache: Cache
+    test: Cache | None
+    rows: Ints
+    """Where the design's rows lie in this cache."""
+    test_rows: Ints | None
+    load: Callable[[], Experiment]
+
+
+@dataclass(frozen=True, eq=False)
+class Lineup:
+    design: Design
+    sets: list[FeatureSet]
+    joined: Joined | None = None
+    """None where there is one cache."""
+
+
+def names_of(paths: Sequence[Path]) -> list[str]:
+    """Return what to call each cache: its stem or, where stems repeat, as much of its path as tells it apart."""
+    for at, path in enumerate(paths):
+        if twin := next((own for own in paths[:at] if own.exists() and path.exists() and own.samefile(path)), None):
+            raise ArgumentError(f"{twin} and {path} are the same cache. Name it once.", "cache")
+
+    def endings(path: Path) -> list[str]:
+        parts = [*path.absolute().parent.parts[1:], path.stem]
+        return [*("/".join(parts[-depth:]) for depth in range(1, len(parts) + 1)), str(path)]
+
+    return [
+        next(name for name in endings(path) if sum(name in endings(other) for other in paths) == 1 or name == str(path))
+        for path in paths
+    ]
+
+
+def _surveyed(path: Path, classes: ClassOptions) -> tuple[Cache, Mask]:
+    """Return a cache without its features, and which rows' features are absurd."""
+    cache = read_cache(path)
+    cohort, absurd = labelled(Cohort.of_cache(cache), classes.merge, classes.drop), np.zeros(len(cache.dataset), bool)
+    absurd[cohort.rows] = find_absurd(cache.view_features, cohort.dataset.labels, cohort.rows)[0]
+    warn_of_absurd(cache.dataset.ids[absurd], f"in {path} are left out for every cache")
+    return replace(cache, view_features=cache.view_features[:0].copy()), absurd
+
+
+def _goes_with(cache: Cache, test: Cache) -> bool:
+    with suppress(TwostageError):
+        cache.embedder.require_same(test.embedder, cache.path, test.path)
+        return True
+    return False
+
+
+def _test_for(cache: Cache, caches: Sequence[Cache], tests: Sequence[Cache]) -> int:
+    """Return which of the tests has a cache's features. One that was made in just the same way comes first."""
+    fitting = [at for at, test in enumerate(tests) if _goes_with(cache, test)]
+    fitting = [at for at in fitting if tests[at].embedder == cache.embedder] or fitting
+    if not fitting:
+        raise TwostageError(
+            f"no test cache has the features of {cache.path}, which are {cache.embedder}. "
+            "Embed the test images in the same way, and give one --test for each cache."
+        )
+    alike = [own for own in caches if own.embedder == cache.embedder]
+    if len(fitting) == 1 and (len(alike) == 1 or not is_imported(cache)):
+        return fitting[0]
+    if len(fitting) != len(alike):
+        raise TwostageError(
+            f"{listed([str(own.path) for own in (*alike, *(tests[at] for at in fitting))])} all hold {cache.embedder}, "
+            "so there is no telling which test cache is whose. Give one --test for each cache, in the same order."
+        )
+    chosen = fitting[alike.index(cache)]
+    log.warning(f"Several caches hold {cache.embedder}. By their order, {tests[chosen].path} tests {cache.path}.")
+    return chosen
+
+
+def _tests_in_order(caches: Sequence[Cache], tests: Sequence[Cache]) -> list[int]:
+    """Return which of the tests goes with each cache."""
+    order = [_test_for(cache, caches, tests) for cache in caches]
+    if spare := [test for at, test in enumerate(tests) if at not in order]:
+        raise TwostageError(f"{spare[0].path} holds features from {spare[0].embedder}, and no cache does. Omit it.")
+    return order
+
+
+def _overlap(union: Union, tests: Sequence[Cache]) -> Strings:
+    """Return what each image shares with the test set, as any cache sees it or through the joined groups."""
+    pairs = zip(union.caches, tests, strict=True)
+    shared = union.first_known(Cohort.of_cache(cache).shared_with(test.fingerprints) for cache, test in pairs)
+    shared[union.whole_groups(shared != "") & (shared == "")] = "group"
+    return shared
+
+
+def _seen(union: Union) -> Mask:
+    """Return the images whose group any fine-tuned backbone has seen."""
+    return union.whole_groups(union.in_any(map(seen_in, union.caches)))
+
+
+def _test_cohort(union: Union, absurd: Mask, classes: ClassOptions) -> Cohort:
+    cohort = union.cohort(classes.merge)[0]
+    cohort = labelled(cohort.without(_seen(union)[cohort.rows], FINE_TUNED), classes.merge, classes.drop)
+    return cohort.without(absurd[cohort.rows], ABSURD)
+
+
+def _joined(union: Union, held_out: Mask, design: Design) -> Joined:
+    """Return the links of every row of every cache, and whether its group is a test set's or shares with one."""
+    held_out = held_out.copy()
+    held_out[design.plan.cohort.rows[design.only_tested]] = True
+    if column := design.protocol.column:
+        held_out |= parts_of(union.first_known(union.column(column))) == "test"
+    hashes = np.concatenate([cache.fingerprints.hashes for cache in union.caches])
+    first = np.sort(np.unique(hashes.astype("S"), return_index=True)[1])
+    images, links = np.concatenate(union.images)[first], union.links
+    return Joined(hashes[first], links.pictures[images], links.groups[images], union.whole_groups(held_out)[images])
+
+
+def _reread(cache: Cache, rows: Ints) -> Floats:
+    again = read_cache(cache.path)
+    if again.digest != cache.digest:
+        raise TwostageError(f"{cache.path} changed during the sweep. Run it again.")
+    return replace(Cohort.of_cache(again), rows=rows).select(again.view_features)
+
+
+def _load(design: Design, cache: Cache, rows: Ints, test: Cache | None, test_rows: Ints | None) -> Experiment:
+    test_features = _reread(test, test_rows) if test and test_rows is not None else None
+    return design.with_features(cache, _reread(cache, rows), test_features)
+
+
+def _of_several(
+    paths: Sequence[Path], test_paths: Sequence[Path], classes: ClassOptions, protocol: SplitProtocol, threads: int
+) -> Lineup:
+    names, tested, test_union = names_of(paths), None, None
+    with blaming("cache"):
+        caches, absurd = zip(*(_surveyed(path, classes) for path in paths), strict=True)
+        union = Union.of(caches)
+    if test_paths:
+        with blaming("test"):
+            surveyed = [_surveyed(path, classes) for path in test_paths]
+            in_order = [surveyed[at] for at in _tests_in_order(caches, [test for test, _ in surveyed])]
+            test_union = Union.of([test for test, _ in in_order])
+            tested = _test_cohort(test_union, test_union.in_any(own for _, own in in_order), classes)
+    tests = test_union.caches if test_union else ()
+    check_names([one.dataset for one in (*caches, *tests)], classes.merge, classes.drop)
+    with blaming("cache"):
+        cohort, never_cached = union.cohort(classes.merge)
+    protocol = protocol.following(cohort.dataset).applied_to(
+        caches[0].dataset.labels, union.links.groups[union.images[0]]
+    )
+    if protocol.column:
+        union.require_one_split(protocol.column)
+    overlap = _overlap(union, tests) if tests else np.full(len(union), "", object)
+    cohort = without_shared(labelled(cohort, classes.merge, classes.drop), overlap)
+    cohort = trainable(cohort.without(union.in_any(absurd)[cohort.rows], ABSURD), listed([*map(str, paths)]), {}, ())
+    design = design_of(cohort, _seen(union), classes, protocol, threads, never_cached, comparing=True)
+    if tested:
+        design = design.tested_on(tested, tests[0].path)
+    sets = []
+    for at, (name, cache) in enumerate(zip(names, caches, strict=True)):
+        rows, test = union.rows[at, design.plan.cohort.rows], tests[at] if tests else None
+        test_rows = test_union.rows[at, design.tested.rows] if test_union and design.tested else None
+        # The design has the one copy of the images' pixels that is still needed.
+        cache = replace(cache, fingerprints=by_hashes(cache.fingerprints.hashes))
+        sets.append(
+            FeatureSet(name, cache, test, rows, test_rows, partial(_load, design, cache, rows, test, test_rows))
+        )
+    return Lineup(design, sets, _joined(union, overlap != "", design))
+
+
+def line_up(
+    paths: Sequence[Path], test_paths: Sequence[Path], classes: ClassOptions, protocol: SplitProtocol, threads: int
+) -> Lineup:
+    """Return the rows and folds that some caches of the same images share. Several are read one at a time."""
+    if len(paths) > 1:
+        return _of_several(paths, test_paths, classes, protocol, threads)
+    if len(test_paths) > 1:
+        raise ArgumentError("--test is given more than once, for one cache. Give one for each cache.")
+    with blaming("cache"):
+        cache = read_cache(paths[0])
+    with blaming("test"):
+        test = read_cache(test_paths[0]) if test_paths else None
+    check_names([one.dataset for one in (cache, test) if one], classes.merge, classes.drop)
+    protocol = protocol.following(cache.dataset).applied_to(cache.dataset.labels, cache.groups)
+    experiment = prepare(cache, classes, protocol, threads, test=test, comparing=True)
+    rows, test_rows = experiment.plan.cohort.rows, experiment.tested.rows if experiment.tested else None
+    return Lineup(experiment, [FeatureSet(cache.path.stem, cache, test, rows, test_rows, lambda: experiment)])
