@@ -13,7 +13,7 @@ def advice(data: ResultsRecord, unbalanced: str | None) -> list[str]:
     if name is None:
         return _nothing(data, entries[data["best"]])
     entry, metric = entries[name], data["protocol"]["rank_by"]
-    simplest = "the simplest on those features" if "caches" in data else "the simplest"
+    simplest = "a simple choice" if "choices" in data else "the simplest"
     why = (
         "It has the best score."
         if name == data["best"]
@@ -21,7 +21,7 @@ def advice(data: ResultsRecord, unbalanced: str | None) -> list[str]:
     )
     score = f"Its validation {METRIC_TITLES[metric]} is {with_interval(metrics_of(entry, 'validation'), metric)}."
     choices = [choice["statement"] for choice in data.get("choices", ())]
-    sentences = [_what_to_use(data, entry), f"{why} {score}", *choices]
+    sentences = [_what_to_use(data, entry), f"{why} {score}"]
     plain = metrics_of(entries[unbalanced], "validation") if unbalanced in entries and unbalanced != name else {}
     sentences += _trade(data, metrics_of(entry, "validation"), plain)
     if unbalanced and plain and not choices:
@@ -30,7 +30,7 @@ def advice(data: ResultsRecord, unbalanced: str | None) -> list[str]:
         sentences.append("No way of balancing is shown to do better than none.")
     if test := metrics_of(entry, "test"):
         sentences.append(_tested(data, test))
-    return sentences
+    return sentences + choices
 
 
 def _what_to_use(data: ResultsRecord, entry: Entry) -> str:

@@ -1,14 +1,16 @@
-"""How much the features, the technique and the head each matter, and which features to use.
+"""How much the features, the technique and the head each matter, and which of each to use.
 
 An option's score is its mean over all options of the other choices. That mean is fixed before any score is seen, so a
 few comparisons settle what thousands of pairs of candidates would leave open.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from twostage._runtime.arrays import Floats
 from twostage._runtime.messages import listed
 from twostage.evaluation.differences import differences_of_means
 from twostage.evaluation.intervals import LEVEL, Estimates
@@ -18,41 +20,69 @@ from twostage.formats.schema import CHOICE_TITLES, METRIC_TITLES, Choice, Choice
 _MOST_STATED = 3
 
 
-class Grid(NamedTuple):
-    """The entries that were scored, simplest first, and their validation scores."""
+class Effect(NamedTuple):
+    """The options of one choice, best first, and [a, b] tables of a − b and of its interval."""
 
-    entries: Sequence[Entry]
-    scored: Mapping[str, Estimates]
-    metric: str
+    names: list[str]
+    scores: list[float]
+    gaps: Floats
+    lows: Floats
+    highs: Floats
 
-    def _complete(self) -> list[Entry]:
-        """Return the entries whose head and technique ran on all features, so that every mean is over the same."""
-        found = list(self.entries)
-        features = {entry["features"] for entry in found}
-        ran = {(entry["features"], entry["head"]) for entry in found}
-        found = [entry for entry in found if all((own, entry["head"]) in ran for own in features)]
-        settings = len({(entry["features"], entry["head"]) for entry in found})
-        techniques = [entry["technique"] for entry in found]
-        return [entry for entry in found if techniques.count(entry["technique"]) == settings]
-
-    def mean(self, members: Sequence[Estimates]) -> float:
-        return float(np.mean([own.overall[self.metric][0] for own in members]))
-
-    def options(self, kind: ChoiceKind) -> dict[str, list[Estimates]]:
-        """Return the scores that each option of a choice is the mean of, best first."""
-        found: dict[str, list[Estimates]] = {}
-        for entry in self._complete():
-            found.setdefault(entry[kind], []).append(self.scored[entry["name"]])
-        return dict(sorted(found.items(), key=lambda item: -sign_of(self.metric) * self.mean(item[1])))
+    def is_beaten(self, name: str) -> bool:
+        """Tell whether some option is surely better. One that did not run everywhere was not compared."""
+        at = self.names.index(name) if name in self.names else 0
+        return bool(((self.lows[:at, at] > 0) | (self.highs[:at, at] < 0)).any())
 
 
-def picks(grid: Grid) -> dict[str, str | None]:
-    """Return for each set of features, the best on average first, what a sweep of it alone would recommend."""
-    found = {}
-    for features in dict.fromkeys([*grid.options("features"), *(entry["features"] for entry in grid.entries)]):
-        names = [entry["name"] for entry in grid.entries if entry["features"] == features]
-        found[features] = judge({name: grid.scored[name] for name in names}, grid.metric, ()).recommended
+Effects = dict[ChoiceKind, Effect]
+
+
+def _complete(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entries whose head and technique ran on all features, so that every mean is over the same."""
+    features, ran = {entry["features"] for entry in entries}, {(entry["features"], entry["head"]) for entry in entries}
+    found = [entry for entry in entries if all((own, entry["head"]) in ran for own in features)]
+    settings = len({(entry["features"], entry["head"]) for entry in found})
+    times = Counter(entry["technique"] for entry in found)
+    return [entry for entry in found if times[entry["technique"]] == settings]
+
+
+def effects_of(entries: Sequence[Entry], scored: Mapping[str, Estimates], metric: str) -> Effects:
+    """Return each choice that had several options. The intervals hold for all pairs in all choices at once."""
+    complete, found = _complete(entries), {}
+    varied = [kind for kind in CHOICE_TITLES if len({entry[kind] for entry in complete}) > 1]
+    for kind in varied:
+        members: dict[str, list[Estimates]] = {}
+        for entry in complete:
+            members.setdefault(entry[kind], []).append(scored[entry["name"]])
+        means = {name: float(np.mean([one.overall[metric][0] for one in own])) for name, own in members.items()}
+        names = sorted(means, key=means.__getitem__, reverse=sign_of(metric) > 0)
+        tables = differences_of_means([members[name] for name in names], metric, 1 - (1 - LEVEL) / len(varied))
+        found[kind] = Effect(names, [means[name] for name in names], *tables)
     return found
+
+
+def picks(
+    entries: Sequence[Entry], scored: Mapping[str, Estimates], metric: str, effects: Effects
+) -> dict[str, str | None]:
+    """Return the entry to use with each set of features, the best on average first. Entries are given simplest first.
+
+    A technique or head that is beaten on average is the last resort, and the better head on average comes first.
+    """
+    techniques = list(dict.fromkeys(entry["technique"] for entry in entries))
+
+    def place(entry: Entry, kind: ChoiceKind) -> int:
+        names = effects[kind].names if kind in effects else []
+        return [*names, entry[kind]].index(entry[kind])
+
+    def preference(entry: Entry) -> tuple[int, ...]:
+        beaten = sum(effect.is_beaten(entry[kind]) for kind, effect in effects.items())
+        return place(entry, "features"), beaten, techniques.index(entry["technique"]), place(entry, "head")
+
+    candidates: dict[str, dict[str, Estimates]] = {}
+    for entry in sorted(entries, key=preference):
+        candidates.setdefault(entry["features"], {})[entry["name"]] = scored[entry["name"]]
+    return {features: judge(own, metric, ()).recommended for features, own in candidates.items()}
 
 
 def recommended_among(picked: Mapping[str, str | None], verdict: Verdict) -> str | None:
@@ -77,33 +107,30 @@ def _statement(kind: ChoiceKind, chosen: str, others: list[Option], stated: list
     matters = any(option["shown"] for option in others)
     opening = f"The choice of {kind} {'matters' if matters else 'is not shown to matter'}"
     alike = sum(not option["shown"] for option in others)
-    rest = f" {alike} of the {len(others)} others cannot be told from it." if matters and stated != others else ""
+    rest = f" Of the {len(others)} others, {alike} cannot be told from it." if matters and stated != others else ""
     return f"{opening}. In {measure}, `{chosen}` differs {listed(list(map(gap, stated)))}.{rest}"
 
 
-def choices_of(grid: Grid, featured: Entry, unbalanced: str | None, *, is_useful: bool) -> list[Choice]:
-    """Return each choice that had several options, with the featured entry's lead over the others.
-
-    The intervals hold for all pairs of options in all choices at once. Among guesses, no option is shown to differ.
-    """
-    varied = {kind: own for kind in CHOICE_TITLES if len(own := grid.options(kind)) > 1}
+def choices_of(
+    effects: Effects, featured: Entry, metric: str, unbalanced: str | None, *, is_useful: bool
+) -> list[Choice]:
+    """Return the featured entry's lead over the other options of each choice. Among guesses, none is shown."""
     found: list[Choice] = []
-    for kind, members in varied.items():
-        chosen = featured[kind] if featured[kind] in members else next(iter(members))
-        tables = differences_of_means(list(members.values()), grid.metric, 1 - (1 - LEVEL) / len(varied))
-        leads, lows, highs = (table[list(members).index(chosen)].tolist() for table in tables)
+    for kind, (names, scores, *tables) in effects.items():
+        chosen = featured[kind] if featured[kind] in names else names[0]
+        columns = (table[names.index(chosen)].tolist() for table in tables)
         options: list[Option] = [
             {
                 "name": name,
-                "score": grid.mean(members[name]),
+                "score": score,
                 "lead": lead,
                 "interval": [0.0, 0.0] if name == chosen else [low, high],
                 "shown": is_useful and not low <= 0 <= high,
             }
-            for name, lead, low, high in zip(members, leads, lows, highs, strict=True)
+            for name, score, lead, low, high in zip(names, scores, *columns, strict=True)
         ]
-        over = listed([CHOICE_TITLES[other] for other in varied if other != kind])
-        measure = METRIC_TITLES[grid.metric] + (f", averaged over the {over}" if over else "")
+        over = listed([CHOICE_TITLES[other] for other in effects if other != kind])
+        measure = METRIC_TITLES[metric] + (f", averaged over the {over}" if over else "")
         others = [option for option in options if option["name"] != chosen]
         statement = _statement(kind, chosen, others, _stated(others, unbalanced), measure)
         found.append({"kind": kind, "chosen": chosen, "options": options, "statement": statement})

@@ -1,6 +1,6 @@
 """From each candidate's predictions to the ranked entries of `Results`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ from twostage._runtime.messages import listed
 from twostage._runtime.workers import Pool
 from twostage.errors import ArgumentError, TwostageError
 from twostage.evaluation.advice import advice
-from twostage.evaluation.choices import Grid, choices_of, picks, recommended_among
+from twostage.evaluation.choices import choices_of, effects_of, picks, recommended_among
 from twostage.evaluation.cohorts import Cohort
 from twostage.evaluation.copies import has_copies, picture_counts, weighted_counts
 from twostage.evaluation.intervals import LEVEL, RESAMPLES, Estimates, resample, score
@@ -86,15 +86,30 @@ def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> P
     }
 
 
-def _with_choices(data: ResultsRecord, grid: Grid, verdict: Verdict, unbalanced: str | None) -> Verdict:
-    """Add to `data` how much each choice matters, and each cache's pick. Return the verdict with the pick of all."""
-    if "caches" in data:
-        picked = picks(grid)
-        data["caches"] = [{**own, "recommended": picked.get(own["name"])} for own in data["caches"]]
+def _judged(
+    header: ResultsRecord,
+    entries: Sequence[Entry],
+    validated: Mapping[str, Estimates],
+    baselines: Sequence[str],
+    unbalanced: str | None,
+) -> tuple[ResultsRecord, Verdict, str | None]:
+    """Return the header with any choices, the verdict on entries that are given simplest first, and the unbalanced one.
+
+    Baselines are those with the featured entry's features and head.
+    """
+    scored, metric = {entry["name"]: validated[entry["name"]] for entry in entries}, header["protocol"]["rank_by"]
+    verdict = judge(scored, metric, [own["name"] for own in entries if technique_of(own) in baselines])
+    header = header.copy()
+    if has_settings := bool(setting_of(entries[0])):
+        picked = picks(entries, scored, metric, effects := effects_of(entries, scored, metric))
         verdict = verdict._replace(recommended=recommended_among(picked, verdict))
-    featured = next(entry for entry in grid.entries if entry["name"] == (verdict.recommended or verdict.ranking[0]))
-    data["choices"] = choices_of(grid, featured, unbalanced, is_useful=bool(verdict.recommended))
-    return verdict
+        if "caches" in header:
+            header["caches"] = [{**own, "recommended": picked.get(own["name"])} for own in header["caches"]]
+    featured = next(entry for entry in entries if entry["name"] == (verdict.recommended or verdict.ranking[0]))
+    if has_settings:
+        header["choices"] = choices_of(effects, featured, metric, unbalanced, is_useful=bool(verdict.recommended))
+    beside = {technique_of(own): own["name"] for own in entries if setting_of(own) == setting_of(featured)}
+    return header, verdict.against([beside[name] for name in baselines if name in beside]), beside.get(unbalanced or "")
 
 
 def compare(
@@ -112,8 +127,8 @@ def compare(
 ) -> Results:
     """Score every entry on the same resamples, and rank them on their validation rows.
 
-    `baselines` and `unbalanced`, which does no balancing, name techniques. They stand for those entries that have the
-    featured one's features and head. Without `simplest_first`, the entries' own order is taken.
+    `baselines` and `unbalanced`, which does no balancing, name techniques. Without `simplest_first`, the entries' own
+    order is taken.
     """
     classes, protocol = cohort.dataset.classes, header["protocol"]
     if protocol.get("unit") != "lesion" and (weighting := _weighting(cohort, test)):
@@ -156,13 +171,8 @@ def compare(
 
     metric, names = protocol["rank_by"], [entry.record["name"] for entry in scored]
     in_order = [scored[names.index(name)].record for name in simplest_first or names if name in names]
-    grid, header = Grid(in_order, {own["name"]: validated[own["name"]] for own in in_order}, metric), header.copy()
-    verdict = judge(grid.scored, metric, [own["name"] for own in in_order if technique_of(own) in baselines])
-    if setting_of(in_order[0]):
-        verdict = _with_choices(header, grid, verdict, unbalanced)
+    header, verdict, unbalanced = _judged(header, in_order, validated, baselines, unbalanced)
     featured = scored[names.index(verdict.recommended or verdict.ranking[0])]
-    beside = {technique_of(own): own["name"] for own in in_order if setting_of(own) == setting_of(featured.record)}
-    verdict = verdict.against([beside[baseline] for baseline in baselines if baseline in beside])
     for name, entry in zip(names, scored, strict=True):
         entry.record |= {"rank": verdict.ranking.index(name) + 1, "differences": verdict.differences[name]}
         if name in verdict.intervals:
@@ -192,7 +202,7 @@ def compare(
         "techniques": sorted(records, key=lambda record: record["rank"] or len(records) + 1),
         "left_out": left_out,
     }
-    data["advice"] = advice(data, beside.get(unbalanced) if unbalanced else None)
+    data["advice"] = advice(data, unbalanced)
     predictions: AllPredictions = {
         entry.record["name"]: {part: rows for part, rows in entry.parts.items() if part != "training"}
         for entry in scored

@@ -65,7 +65,7 @@ class Results:
         The name of the candidate with the best validation score.
     recommended : str or None
         The simplest candidate that is tied with the best, or None where nothing is shown to be better than chance.
-        Among several caches, it is that of the features that score best on average.
+        Of several caches or heads, those that score best on average are preferred.
     tied : list of str
         Those that cannot be told from it.
     advice, verdict : str

@@ -57,14 +57,15 @@ def ranking_rows(data: ResultsRecord, entries: list[Entry]) -> list[dict[str, st
 
 
 def _grid_lines(data: ResultsRecord) -> list[str]:
-    """Return the ranking metric of every technique in every setting."""
+    """Return the ranking metric of every technique in every setting. The settings are too long to head columns."""
     metric = data["protocol"]["rank_by"]
 
     def cell(entry: Entry) -> str:
         return f"{entry['validation'][metric]:.3f}{_mark(data, entry)}" if entry["validation"] else entry["status"]
 
     rows = [[name, *map(cell, entries)] for name, entries in grid(data).items()]
-    return aligned_lines([[METRIC_TITLES[metric], *leaders(data)], *rows])
+    key = {f"({number})": setting for number, setting in enumerate(leaders(data), 1)}
+    return [*aligned_lines([[METRIC_TITLES[metric], *key], *rows]), *map(" ".join, key.items())]
 
 
 def verdict_beside_advice(data: ResultsRecord) -> list[str]:

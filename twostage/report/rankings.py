@@ -9,6 +9,7 @@ from twostage.formats.choices import alongside, leaders, setting_of, technique_o
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry, Part, metrics_of
 from twostage.formats.subgroups import FEWEST_GROUPS, Breakdown
+from twostage.report.choice_tables import shortfall
 from twostage.report.escaping import slug
 from twostage.report.subgroup_tables import featured_breakdowns
 from twostage.report.svg import GREY, GUIDE, INK, SERIES, Axis, Plot, Style
@@ -85,13 +86,14 @@ def _standings(results: Results, title: str, entries: list[Entry], names: list[s
 
 
 def choice_figures(results: Results) -> dict[str, str]:
-    """Return for each choice its options' differences from the chosen one."""
-    figures, title = {}, TITLES[ranked_by(results)]
-    for choice in results.data.get("choices", ()):
+    """Return for each choice its options' differences from the chosen one. The figures cover the same range."""
+    figures, title, choices = {}, TITLES[ranked_by(results)], results.data.get("choices", [])
+    span = [end for choice in choices for option in choice["options"] for end in shortfall(option)]
+    for choice in choices:
         gaps = []
         for row, option in enumerate(choice["options"]):
             look = ("shown to differ", _SURE) if option["shown"] else ("not shown to differ", _OTHER)
-            gap = Estimate(row, -option["lead"], [-end for end in reversed(option["interval"])], *look)
+            gap = Estimate(row, -option["lead"], shortfall(option), *look)
             gaps.append(Estimate(row, 0.0, None, "chosen", _PLAIN) if option["name"] == choice["chosen"] else gap)
         names = [option["name"] for option in choice["options"]]
         figures[f"choice-{choice['kind']}"] = _forest(
@@ -100,14 +102,9 @@ def choice_figures(results: Results) -> dict[str, str]:
             f"Mean difference in {title}",
             gaps,
             signed=True,
-            span=_span(results),
+            span=span,
         )
     return figures
-
-
-def _span(results: Results) -> list[float]:
-    """Return the ends of every choice's intervals, so that their figures share one scale."""
-    return [-end for choice in results.data["choices"] for option in choice["options"] for end in option["interval"]]
 
 
 def ranking_figures(results: Results) -> dict[str, str]:
