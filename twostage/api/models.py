@@ -61,7 +61,8 @@ def train(
     cache : path or Cache, optional
         By default, the one that a comparison of several caches recommends, or else the only one in cache/.
     technique : str or sampler, optional
-        A SPEC, or an object with `fit_resample`. By default, what the cache's newest sweep in reports/ recommends.
+        A SPEC, or an object with `fit_resample`. By default, what the cache's newest sweep in reports/ recommends
+        for this cache.
     head : str, optional
         By default the recommended one, or "mlp".
     from_report : path or Results, optional

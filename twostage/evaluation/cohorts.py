@@ -24,6 +24,11 @@ THIN = "the class has too few groups to score"
 _NOT_SEARCHED = "flipped, turned or cropped copies and repeat photographs were not searched for"
 
 
+def rows_of(array: Array, rows: Ints) -> Array:
+    """Return some rows of an array, without a copy where that is the array itself."""
+    return array if np.array_equal(rows, np.arange(len(array))) else array[rows]
+
+
 @dataclass(frozen=True, eq=False)
 class Cohort:
     """The rows that an evaluation uses. Those that were set aside are listed in `dataset.left_out`."""
@@ -83,8 +88,8 @@ class Cohort:
         return Images(dataset.ids, dataset.paths, hashes, self.groups, strings(dataset.classes), self.pictures)
 
     def select(self, array: Array) -> Array:
-        """Return the cohort's rows of an array over the cache, without a copy where that is the array itself."""
-        return array if np.array_equal(self.rows, np.arange(len(array))) else array[self.rows]
+        """Return the cohort's rows of an array over the cache."""
+        return rows_of(array, self.rows)
 
     def whole_groups(self, rows: Array) -> Mask:
         """Return which rows share a group with any of the given ones."""

@@ -43,19 +43,11 @@ class Candidate:
 
     def entry(self) -> Entry:
         """Return the candidate as results.json holds it."""
-        names: Entry = {
-            "name": self.name,
-            "technique": self.technique_name,
-            "features": self.features,
-            "head": self.head.name,
-        }
-        stored: Entry = {
-            "spec": self.spec,
-            "head_spec": self.head_spec,
-            "recipe": asdict(self.recipe),
-            "cache": self.cache,
-        }
-        return {**self.technique.entry(), **names, **stored}
+        entry: Entry = {**self.technique.entry(), "name": self.name, "spec": self.spec, "head": self.head.name}
+        entry |= {"head_spec": self.head_spec, "recipe": asdict(self.recipe), "cache": self.cache}
+        if self.setting:
+            entry |= {"technique": self.technique_name, "features": self.features, "setting": self.setting}
+        return entry
 
 
 def candidates_of(

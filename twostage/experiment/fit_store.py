@@ -61,8 +61,12 @@ class FitStore:
 
 def _discard_all_but(folder: Path, keys: Sequence[str]) -> None:
     for path in folder.glob("*"):
-        if not path.name.startswith(tuple(keys)):
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        if path.name.startswith(tuple(keys)):
+            continue
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
 
 
 def stores_of(report: Path, lineup: Lineup, candidates: Sequence[Candidate]) -> dict[str, FitStore]:

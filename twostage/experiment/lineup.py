@@ -1,24 +1,21 @@
 """The caches of a sweep: one design for all, and each one's features when its turn comes."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from twostage._runtime.arrays import Floats, Ints, Mask, Strings
-from twostage._runtime.messages import listed, log
 from twostage.data.records import parts_of
 from twostage.errors import ArgumentError, TwostageError, blaming
 from twostage.evaluation.absurd_values import ABSURD, find_absurd, warn_of_absurd
 from twostage.evaluation.classes import check_names
-from twostage.evaluation.cohorts import Cohort, labelled, trainable, without_shared
+from twostage.evaluation.cohorts import Cohort, labelled, rows_of, trainable, without_shared
 from twostage.evaluation.joining import Union
-from twostage.evaluation.pairing import is_imported
 from twostage.evaluation.splits import SplitProtocol
+from twostage.experiment.pairing_tests import tests_in_order
 from twostage.experiment.preparation import FINE_TUNED, ClassOptions, Design, Experiment, design_of, prepare, seen_in
 from twostage.formats.cache import Cache, read_cache
 from twostage.formats.held_out import by_hashes
@@ -70,43 +67,6 @@ def _surveyed(path: Path, classes: ClassOptions) -> tuple[Cache, Mask]:
     return replace(cache, view_features=cache.view_features[:0].copy()), absurd
 
 
-def _goes_with(cache: Cache, test: Cache) -> bool:
-    with suppress(TwostageError):
-        cache.embedder.require_same(test.embedder, cache.path, test.path)
-        return True
-    return False
-
-
-def _test_for(cache: Cache, caches: Sequence[Cache], tests: Sequence[Cache]) -> int:
-    """Return which of the tests has a cache's features. One that was made in just the same way comes first."""
-    fitting = [at for at, test in enumerate(tests) if _goes_with(cache, test)]
-    fitting = [at for at in fitting if tests[at].embedder == cache.embedder] or fitting
-    if not fitting:
-        raise TwostageError(
-            f"no test cache has the features of {cache.path}, which are {cache.embedder}. "
-            "Embed the test images in the same way, and give one --test for each cache."
-        )
-    alike = [own for own in caches if own.embedder == cache.embedder]
-    if len(fitting) == 1 and (len(alike) == 1 or not is_imported(cache)):
-        return fitting[0]
-    if len(fitting) != len(alike):
-        raise TwostageError(
-            f"{listed([str(own.path) for own in (*alike, *(tests[at] for at in fitting))])} all hold {cache.embedder}, "
-            "so there is no telling which test cache is whose. Give one --test for each cache, in the same order."
-        )
-    chosen = fitting[alike.index(cache)]
-    log.warning(f"Several caches hold {cache.embedder}. By their order, {tests[chosen].path} tests {cache.path}.")
-    return chosen
-
-
-def _tests_in_order(caches: Sequence[Cache], tests: Sequence[Cache]) -> list[int]:
-    """Return which of the tests goes with each cache."""
-    order = [_test_for(cache, caches, tests) for cache in caches]
-    if spare := [test for at, test in enumerate(tests) if at not in order]:
-        raise TwostageError(f"{spare[0].path} holds features from {spare[0].embedder}, and no cache does. Omit it.")
-    return order
-
-
 def _overlap(union: Union, tests: Sequence[Cache]) -> Strings:
     """Return what each image shares with the test set, as any cache sees it or through the joined groups."""
     pairs = zip(union.caches, tests, strict=True)
@@ -120,10 +80,14 @@ def _seen(union: Union) -> Mask:
     return union.whole_groups(union.in_any(map(seen_in, union.caches)))
 
 
-def _test_cohort(union: Union, absurd: Mask, classes: ClassOptions) -> Cohort:
+def _tests_of(caches: Sequence[Cache], paths: Sequence[Path], classes: ClassOptions) -> tuple[Union, Cohort]:
+    """Return the union of the caches' tests, in the caches' order, and the rows of it that can be scored."""
+    tests, absurd = zip(*(_surveyed(path, classes) for path in paths), strict=True)
+    order = tests_in_order(caches, tests)
+    union = Union.of([tests[at] for at in order])
     cohort = union.cohort(classes.merge)[0]
     cohort = labelled(cohort.without(_seen(union)[cohort.rows], FINE_TUNED), classes.merge, classes.drop)
-    return cohort.without(absurd[cohort.rows], ABSURD)
+    return union, cohort.without(union.in_any(absurd[at] for at in order)[cohort.rows], ABSURD)
 
 
 def _joined(union: Union, held_out: Mask, design: Design) -> Joined:
@@ -142,51 +106,46 @@ def _reread(cache: Cache, rows: Ints) -> Floats:
     again = read_cache(cache.path)
     if again.digest != cache.digest:
         raise TwostageError(f"{cache.path} changed during the sweep. Run it again.")
-    return replace(Cohort.of_cache(again), rows=rows).select(again.view_features)
+    return rows_of(again.view_features, rows)
 
 
-def _load(design: Design, cache: Cache, rows: Ints, test: Cache | None, test_rows: Ints | None) -> Experiment:
-    test_features = _reread(test, test_rows) if test and test_rows is not None else None
-    return design.with_features(cache, _reread(cache, rows), test_features)
+def _feature_set(name: str, at: int, design: Design, union: Union, tests: Union | None) -> FeatureSet:
+    # The design holds the one copy of the images' pixels that is still needed.
+    cache = replace(union.caches[at], fingerprints=by_hashes(union.caches[at].fingerprints.hashes))
+    rows, test, test_rows = union.rows[at, design.plan.cohort.rows], None, None
+    if tests and design.tested:
+        test, test_rows = tests.caches[at], tests.rows[at, design.tested.rows]
+
+    def load() -> Experiment:
+        test_features = _reread(test, test_rows) if test and test_rows is not None else None
+        return design.with_features(cache, _reread(cache, rows), test_features)
+
+    return FeatureSet(name, cache, test, rows, test_rows, load)
 
 
 def _of_several(
     paths: Sequence[Path], test_paths: Sequence[Path], classes: ClassOptions, protocol: SplitProtocol, threads: int
 ) -> Lineup:
-    names, tested, test_union = names_of(paths), None, None
+    names = names_of(paths)
     with blaming("cache"):
         caches, absurd = zip(*(_surveyed(path, classes) for path in paths), strict=True)
         union = Union.of(caches)
-    if test_paths:
-        with blaming("test"):
-            surveyed = [_surveyed(path, classes) for path in test_paths]
-            in_order = [surveyed[at] for at in _tests_in_order(caches, [test for test, _ in surveyed])]
-            test_union = Union.of([test for test, _ in in_order])
-            tested = _test_cohort(test_union, test_union.in_any(own for _, own in in_order), classes)
-    tests = test_union.caches if test_union else ()
-    check_names([one.dataset for one in (*caches, *tests)], classes.merge, classes.drop)
+    with blaming("test"):
+        tests, tested = _tests_of(caches, test_paths, classes) if test_paths else (None, None)
+    check_names([own.dataset for own in (*caches, *(tests.caches if tests else ()))], classes.merge, classes.drop)
     with blaming("cache"):
         cohort, never_cached = union.cohort(classes.merge)
-    protocol = protocol.following(cohort.dataset).applied_to(
-        caches[0].dataset.labels, union.links.groups[union.images[0]]
-    )
+    first_groups = union.links.groups[union.images[0]]
+    protocol = protocol.following(cohort.dataset).applied_to(caches[0].dataset.labels, first_groups)
     if protocol.column:
         union.require_one_split(protocol.column)
-    overlap = _overlap(union, tests) if tests else np.full(len(union), "", object)
+    overlap = _overlap(union, tests.caches) if tests else np.full(len(union), "", object)
     cohort = without_shared(labelled(cohort, classes.merge, classes.drop), overlap)
-    cohort = trainable(cohort.without(union.in_any(absurd)[cohort.rows], ABSURD), listed([*map(str, paths)]), {}, ())
+    cohort = trainable(cohort.without(union.in_any(absurd)[cohort.rows], ABSURD), paths[0], {}, ())
     design = design_of(cohort, _seen(union), classes, protocol, threads, never_cached, comparing=True)
     if tested:
-        design = design.tested_on(tested, tests[0].path)
-    sets = []
-    for at, (name, cache) in enumerate(zip(names, caches, strict=True)):
-        rows, test = union.rows[at, design.plan.cohort.rows], tests[at] if tests else None
-        test_rows = test_union.rows[at, design.tested.rows] if test_union and design.tested else None
-        # The design has the one copy of the images' pixels that is still needed.
-        cache = replace(cache, fingerprints=by_hashes(cache.fingerprints.hashes))
-        sets.append(
-            FeatureSet(name, cache, test, rows, test_rows, partial(_load, design, cache, rows, test, test_rows))
-        )
+        design = design.tested_on(tested, test_paths[0])
+    sets = [_feature_set(name, at, design, union, tests) for at, name in enumerate(names)]
     return Lineup(design, sets, _joined(union, overlap != "", design))
 
 

@@ -46,16 +46,19 @@ def _location(sweep: Results, record: CacheRecord) -> Path:
 def default_cache(report: Path | None, technique: Any) -> Path:
     """Return the cache to train on where none is named: a comparison's pick, the only one, or else the report's."""
     sweep = _sweep_in(report) if report else next(_stored_sweeps(), None)
-    if not (sweep and "caches" in sweep.data):
-        try:
-            return only_cache()
-        except TwostageError as error:
-            if not (sweep and report):
-                raise ArgumentError(str(error), "cache") from error
-    entry = next((own for own in sweep.techniques if own["name"] == technique), featured_entry(sweep.data))
-    path = _location(sweep, cache_of(sweep.data, entry))
-    log.info(f"Using the features of {path}, after the sweep in {sweep.folder}.")
-    return path
+    swept = None
+    if sweep and (report or "caches" in sweep.data):
+        entry = next((own for own in sweep.techniques if own["name"] == technique), featured_entry(sweep.data))
+        swept = _location(sweep, cache_of(sweep.data, entry))
+        if "caches" in sweep.data and (report or swept.exists()):
+            log.info(f"Using the features of {swept}, after the comparison in {sweep.folder}.")
+            return swept
+    try:
+        return only_cache()
+    except TwostageError as error:
+        if not swept:
+            raise ArgumentError(str(error), "cache") from error
+        return swept
 
 
 def _has_digest(sweep: Results, cache: Cache) -> bool:

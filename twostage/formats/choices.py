@@ -26,7 +26,7 @@ def technique_of(entry: Entry) -> str:
 
 def setting_of(entry: Entry) -> str:
     """Return the features and head that an entry's name ends with, or nothing where the sweep had one of each."""
-    return entry["name"].removeprefix(technique_of(entry))[2:-1]
+    return entry.get("setting", "")
 
 
 def featured_entry(data: ResultsRecord) -> Entry:

@@ -120,7 +120,8 @@ class Entry(TypedDict, total=False):
     cache: str
     technique: str
     features: str
-    """This, `technique` and `head` are what the report calls the cache, the technique and the head."""
+    setting: str
+    """These three are for display, where a sweep has several caches or heads: `name` is `technique (setting)`."""
     family: str
     options: dict[str, Any]
     strength: str
