@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from imblearn.over_sampling import SMOTE
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import NearestCentroid
 
 import twostage
@@ -24,7 +25,7 @@ def cache(blobs, cache_of):
 def test_the_winner_is_never_rebuilt_from_its_display_name(spec, release, cache):
     results = twostage.balance_all(cache, techniques={"smote": spec}, epochs=2, hidden=9)
     if release == "0.1":
-        for key in ("spec", "head", "head_spec", "recipe", "cache", "technique", "features"):
+        for key in ("spec", "head", "head_spec", "recipe", "cache"):
             del results["smote"][key]
         Path(results, "results.json").write_text(json.dumps({"format_version": 1} | results.data))
     card = twostage.train(cache).card
@@ -81,3 +82,15 @@ def test_adding_a_head_is_one_class_and_one_row(cache, monkeypatch):
     scaled = (cache.features - model.centre) / model.scale
     expected = NearestCentroid().fit(scaled, cache.dataset.labels).predict(scaled)
     np.testing.assert_array_equal(twostage.predict(model, cache).decision.argmax(axis=1), expected)
+
+
+@pytest.mark.parametrize("form", [lambda own: own, lambda own: ["mlp", own], lambda own: {"mine": own}])
+def test_a_users_classifier_is_recorded_as_itself_and_never_stored(form, cache):
+    forest = RandomForestClassifier(3)
+    results = twostage.balance_all(cache, techniques="none", heads=form(forest), epochs=1, learning_curve=False)
+    own = next(entry for entry in results.techniques if entry["head"] != "mlp")
+    again = eval(results.data["command"], {"twostage": twostage, "RandomForestClassifier": RandomForestClassifier})
+    assert own["head_spec"] is None and again[own["name"]]["validation"] == own["validation"]
+    with pytest.raises(twostage.TwostageError, match="a classifier of your own"):
+        twostage.train(cache, from_report=results, technique=own["name"])
+    assert twostage.train(cache, from_report=results, head="mlp").card["head"] == "mlp"
