@@ -54,7 +54,7 @@ def splits_of(cv: Any, labels: Ints, groups: Ints) -> Splits:
                 if len(splits.pairs) == _MOST_SPLITS:
                     raise ValueError(f"there are more than {_MOST_SPLITS}. Use fewer, as StratifiedGroupKFold(5) does")
                 splits.pairs.append((_positions(training, count), _positions(validation, count)))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, IndexError) as error:
         raise _refusal(f"cannot use these splits: {str(error).rstrip('.')}.") from error
     return splits
 

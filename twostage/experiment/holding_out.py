@@ -48,11 +48,11 @@ def keep_test_set(lineup: Lineup) -> Fingerprints | None:
         if column and not own.test:
             chosen = _marked_as_test(design.plan.cohort if lineup.joined else own.cache, column)
         kept += chosen
-        for held_out in chosen + (
-            _joined_test_set(lineup.joined, chosen[0].source) if lineup.joined and chosen else []
-        ):
+        if lineup.joined and chosen:
+            chosen += _joined_test_set(lineup.joined, chosen[0].source)
+        for held_out in chosen:
             remember(own.cache, held_out)
-    if kept:
+    if kept:  # Those with pixels recognise the most.
         return max((own.fingerprints for own in kept), key=lambda found: found.thumbnails.shape[1])
     # The test part of a random split belongs to that sweep alone.
     return _rows_of(design.plan.cohort, unused) if (unused := design.only_tested).any() else None
