@@ -3,7 +3,8 @@
 import math
 import time
 from contextlib import nullcontext
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ from threadpoolctl import threadpool_limits
 from twostage._runtime.arrays import Ints
 from twostage._runtime.checkpoints import digest_of
 from twostage.experiment.candidates import Candidate
+from twostage.experiment.inner_folds import InnerSplit
 from twostage.experiment.training_data import Skipped, TrainingData
-from twostage.formats.model import Calibration, History, Layers, Model
-from twostage.heads.losses import cross_entropy
-from twostage.heads.protocol import Examples, Scaler
+from twostage.formats.model import Calibration, FittedHead, History, Model
+from twostage.heads.losses import Loss, cross_entropy
+from twostage.heads.protocol import Examples
+from twostage.heads.scaling import Scaler
 from twostage.sampling.neighbors.index import NeighborIndex
 from twostage.sampling.rows import VirtualRows
 from twostage.sampling.samplers import LabelledRows
@@ -69,6 +72,14 @@ def draw(
     return samples, list(dict.fromkeys(notes))
 
 
+def _loss_of(candidate: Candidate, sample: LabelledRows) -> Loss:
+    """Return the loss on a sample. A head that cannot honour the technique is skipped, never given another."""
+    loss = (candidate.technique.loss or cross_entropy)(sample.counts)
+    if reason := candidate.head.refusal(loss, needs_probabilities=bool(candidate.technique.decision)):
+        raise Skipped(reason)
+    return loss
+
+
 def fit_samples(
     training_data: TrainingData,
     data: LabelledRows,
@@ -81,23 +92,36 @@ def fit_samples(
     technique, recipe = candidate.technique, candidate.recipe
     is_cached = data.rows.basis is data.neighbor_index.basis
     source = data.rows.digest() if is_cached else object()
-    scaler = training_data.scalers.get((source, recipe.standardise), lambda: Scaler.fit(data.rows, recipe))
+    standardise = candidate.head.standardises(recipe)
+    scaler = training_data.scalers.get((source, standardise), lambda: Scaler.fit(data.rows, standardise))
+    losses = [_loss_of(candidate, sample) for sample in samples]
+    split = InnerSplit(data, training_data.groups if is_cached else None, seed)
     validation = None
     if watch is not None:
         watch = watch[:: math.ceil(len(watch) / _MOST_WATCHED)]
         features = training_data.view_features[watch, 0] if technique.single_views else data.neighbor_index.basis[watch]
         validation = features, training_data.labels[watch]
 
-    def head(member: int, sample: LabelledRows) -> tuple[Layers, History, float]:
-        loss = (technique.loss or cross_entropy)(sample.counts)
-        unsampled = math.ceil(len(data.labels) / len(samples))
-        examples = Examples(sample.rows, sample.labels, scaler, loss, unsampled, None if member else validation)
+    def redraw(rows: LabelledRows) -> LabelledRows:
+        return draw(training_data, rows, replace(technique, members=1), seed)[0][0]
 
-        def train() -> tuple[Layers, History, float]:
-            started = time.perf_counter()
-            return *candidate.head.fit(examples, recipe, seed + member), time.perf_counter() - started
+    def head(member: int, sample: LabelledRows) -> tuple[FittedHead, History, float]:
+        loss, inner_folds = losses[member], partial(split.folds, sample, redraw)
+        unsampled = math.ceil(len(data.labels) / len(samples))
+        examples = Examples(
+            sample.rows, sample.labels, scaler, loss, unsampled, None if member else validation, inner_folds
+        )
+
+        def train() -> tuple[FittedHead, History, float]:
+            with training_data.room_for(candidate.head.copies, len(sample.labels)):
+                started = time.perf_counter()
+                return *candidate.head.fit(examples, recipe, seed + member), time.perf_counter() - started
 
         if technique.members > 1 or not is_cached or sample.rows.basis is not data.rows.basis:
+            return train()
+        if (
+            candidate.head.copies and sample is not data
+        ):  # A user's classifier may be too large to keep on the off chance.
             return train()
         # Candidates that would train the same head, such as `none` and `threshold`, train it once.
         key = digest_of(source, sample.rows.digest(), *loss, candidate.head.name, recipe, seed, watch)
@@ -115,7 +139,8 @@ def fit_samples(
         decision_weights=technique.decision(samples[0].counts) if technique.decision else np.ones(count),
         calibration=Calibration(1.0, np.zeros(count)),
     )
-    return Fit(model, samples[0], histories[0], [], sum(seconds))
+    remark = candidate.head.remark(losses[0])
+    return Fit(model, samples[0], histories[0], [remark] if remark else [], sum(seconds))
 
 
 @cache
@@ -135,4 +160,4 @@ def fit(training_data: TrainingData, rows: Ints, candidate: Candidate, seed: int
     samples, notes = draw(training_data, data, candidate.technique, seed)
     sampling = time.perf_counter() - started
     fitted = fit_samples(training_data, data, samples, candidate, seed, watch)
-    return fitted._replace(notes=notes, seconds=fitted.seconds + sampling)
+    return fitted._replace(notes=notes + fitted.notes, seconds=fitted.seconds + sampling)

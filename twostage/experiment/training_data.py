@@ -16,7 +16,7 @@ from twostage.sampling.samplers import LabelledRows
 
 
 class Skipped(Exception):
-    """A technique that cannot be tried on this cache or this machine."""
+    """A technique that cannot be tried on this cache, this machine or this head."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,8 @@ class TrainingData:
     view_features: Floats
     labels: Ints
     threads: int = 1
+    groups: Ints | None = None
+    """Rows of one patient, lesion or picture have one number. If None, every row stands alone."""
     scalers: Memo = field(default_factory=lambda: Memo(64))
     heads: Memo = field(default_factory=lambda: Memo(128))
     _singletons: Memo = field(default_factory=lambda: Memo(2))

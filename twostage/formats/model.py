@@ -9,6 +9,7 @@ import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Mask
 from twostage.data.records import Fingerprints
+from twostage.errors import TwostageError
 from twostage.formats import hdf5
 from twostage.formats.embedder import Embedder
 from twostage.formats.familiarity import Familiarity, Limits
@@ -32,6 +33,8 @@ class Layer(NamedTuple):
 Layers: TypeAlias = tuple[Layer, ...]
 """A head: dense layers with ReLU between them. A last layer of one unit is a sigmoid."""
 
+FittedHead: TypeAlias = Layers | Callable[[Floats], Floats]
+"""Layers, or a user's classifier as a function from (N, width) features to scores. That lives in memory only."""
 
 History: TypeAlias = dict[str, list[float]]
 """Learning curves: a value of each name for each epoch."""
@@ -68,8 +71,10 @@ def normalised(scores: Any, xp: Any = np) -> Any:
     return scores / xp.sum(scores, axis=-1, keepdims=True)
 
 
-def head_scores(layers: Layers, inputs: Any, xp: Any = np, dense: Callable[[Any, Layer], Any] = _dense) -> Any:
+def head_scores(layers: FittedHead, inputs: Any, xp: Any = np, dense: Callable[[Any, Layer], Any] = _dense) -> Any:
     """Return a head's score for each class."""
+    if callable(layers):
+        return layers(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
     for layer in layers[:-1]:
         inputs = xp.maximum(dense(inputs, layer), 0.0)
     logits = dense(inputs, layers[-1])
@@ -116,7 +121,7 @@ class Model:
     centre: Floats
     scale: Floats
     """Features enter the heads as (features − centre) / scale."""
-    heads: tuple[Layers, ...]
+    heads: tuple[FittedHead, ...]
     """Several heads vote, and their mean score breaks ties."""
     single_views: bool = False
     """Whether the heads score each view, in place of the mean of the views."""
@@ -138,6 +143,13 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.card.get('technique')} on {self.embedder}; classes {', '.join(self.classes)})"
+
+    def layers(self) -> list[Layers]:
+        """Return each head's layers. A scikit-learn classifier has none, and raises `TwostageError`."""
+        found = [head for head in self.heads if not callable(head)]
+        if len(found) < len(self.heads):
+            raise TwostageError("a model's file cannot hold a scikit-learn classifier. Train the mlp or linear head.")
+        return found
 
     def in_float32(self) -> "Model":
         """Return the model with float32 constants, which is all that a LiteRT graph may hold."""
@@ -186,7 +198,7 @@ def write_model(model: Model, path: Path) -> None:
     """Replace `path` with the model."""
     arrays: dict[str, Array] = {name: getattr(model, name) for name in ("centre", "scale", "decision_weights")}
     arrays["calibration_shifts"] = model.calibration.shifts
-    for number, head in enumerate(model.heads):
+    for number, head in enumerate(model.layers()):
         for depth, layer in enumerate(head):
             arrays |= {f"heads/{number}/{depth}/{name}": values for name, values in layer._asdict().items()}
     if model.trained_on:

@@ -14,6 +14,11 @@ class Loss(NamedTuple):
     shifts: Floats
     gamma: float
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether some classes weigh more than others."""
+        return not np.allclose(self.weights, 1)
+
 
 def cross_entropy(counts: Ints) -> Loss:
     """Return −log p."""

@@ -6,29 +6,16 @@ from functools import cache
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, Ints
-from twostage.formats.model import History, Layer, Layers, fit_of, head_scores
+from twostage._runtime.arrays import Floats, Ints, Mask
+from twostage.formats.model import History, Layers, fit_of, head_scores
+from twostage.heads.dense_kernels import Inputs, pack
 from twostage.heads.losses import cross_entropy
-from twostage.heads.mlp_kernels import Dropout, Inputs, State, aligned_zeros, train_epoch
+from twostage.heads.mlp_kernels import Dropout, State, train_epoch
+from twostage.heads.mlp_state import initial_state, layers_of, with_units
 from twostage.heads.protocol import Examples, Head
 from twostage.heads.recipes import Recipe
 
 _MASK_OFFSETS = 1 << 15
-
-
-def initial_state(width: int, hidden: int, classes: int, random: np.random.Generator) -> State:
-    """Return Keras's starting point: Glorot-uniform kernels, zero biases and zero moments."""
-    arrays = []
-    for inputs, units in ((width, hidden), (hidden, 1 if classes == 2 else classes)):
-        kernel = aligned_zeros(3 * units * inputs).reshape(3, units, inputs)
-        kernel[0] = random.uniform(-1, 1, (units, inputs)) * math.sqrt(6 / (inputs + units))
-        arrays += [kernel, np.zeros((3, 1, units), np.float32)]
-    return State(*arrays)
-
-
-def layers_of(state: State) -> Layers:
-    """Return a copy of the current weights."""
-    return tuple(Layer(kernel[0].T.copy(), bias[0, 0].copy()) for kernel, bias in (state[:2], state[2:]))
 
 
 def _epochs(rows: int, size: int, random: np.random.Generator) -> Iterator[Ints]:
@@ -45,48 +32,60 @@ def _masks(rate: float, width: int, random: np.random.Generator) -> Floats:
     return ((random.random(_MASK_OFFSETS + width) >= rate) / (1 - rate)).astype(np.float32)
 
 
+def _dead_units(state: State, before: Floats) -> Mask:
+    """Return the hidden units that never fired in an epoch, and whose packed weights are as they were before it."""
+    unchanged = (state.hidden_kernel[0] == before).all(axis=(0, 2))
+    return unchanged[: len(state.fired)] & ~state.fired
+
+
 def _train(examples: Examples, recipe: Recipe, seed: int) -> tuple[Layers, History]:
-    rows, labels, scaler, loss, unsampled, validation = examples
+    rows, labels, scaler, loss, unsampled, validation, _ = examples
     random = np.random.default_rng(seed)
     width = rows.basis.shape[1]
     state = initial_state(width, recipe.hidden, len(loss.weights), random)
     masks = _masks(recipe.input_dropout, width, random), _masks(recipe.dropout, recipe.hidden, random)
-    data = Inputs(rows.basis, *rows.parts, labels.astype(np.int64), scaler.centre, 1 / scaler.scale)
+    data = Inputs.of(rows, labels, scaler)
     size = recipe.epoch_rows(unsampled, len(rows))
     batch = min(recipe.batch_size, size)
     steps = math.ceil(size / batch)
     if shortfall := recipe.shortfall(steps * recipe.epochs):
         # A short run has no time to learn the class priors, which `threshold` divides out. So start near them.
         priors = np.log(np.bincount(labels, minlength=len(loss.weights)) * loss.weights) - loss.shifts
-        state.output_bias[0, 0] = shortfall * (priors[1] - priors[0] if len(priors) == 2 else priors - priors.mean())
+        bias = priors[1:] - priors[0] if len(priors) == 2 else priors - priors.mean()
+        pack(shortfall * bias[None], state.output_bias[0])
     rate, decay = recipe.optimiser(steps * recipe.epochs, width)
     rates = np.full(steps * recipe.epochs, rate)
     if recipe.cosine:
         rates *= (1 + np.cos(np.pi * np.arange(len(rates)) / len(rates))) / 2
     watched = (validation[0] - scaler.centre) / scaler.scale if validation else None
     history: History = {}
+    # Where every epoch shows the same rows, a dead unit stays dead, and need not be computed. On raw features many are.
+    epochs_are_alike = size == len(rows) and not recipe.input_dropout
+    set_aside: list[State] = []
     for done, order in zip(range(0, len(rates), steps), _epochs(len(rows), size, random), strict=False):
         dropout = Dropout(*masks, random.integers(_MASK_OFFSETS, size=size))
+        before = state.hidden_kernel[0].copy() if epochs_are_alike else None
         mean_loss, accuracy = train_epoch(
             state, data, order, dropout, loss, batch, rates[done : done + steps], decay, done
         )
         if not (math.isfinite(mean_loss) and np.isfinite(state.output_kernel).all()):
             raise FloatingPointError(f"the loss turned NaN in epoch {done // steps + 1}; lower --lr")
+        if before is not None and (dead := _dead_units(state, before)).any() and not dead.all():
+            set_aside.append(with_units(state, dead))
+            state = with_units(state, ~dead)
         point = {"loss": mean_loss, "accuracy": accuracy}
         if validation:
-            point |= fit_of(head_scores(layers_of(state), watched), validation[1])
+            point |= fit_of(head_scores(layers_of(state, *set_aside), watched), validation[1])
         for name, value in point.items():
             history.setdefault(name, []).append(float(value))
-    return layers_of(state), history
+    return layers_of(state, *set_aside), history
 
 
 @cache
 def _compile() -> None:
-    features, labels = np.eye(2, dtype=np.float32), np.arange(2)
-    data = Inputs(features, labels, labels, np.zeros(2, np.float32), labels, features[0], features[0])
-    random = np.random.default_rng(0)
-    dropout = Dropout(features[0], features[0], np.zeros(2, np.int64))
-    train_epoch(initial_state(2, 2, 2, random), data, labels, dropout, cross_entropy(labels), 2, np.ones(1), 0.0, 0)
+    data, state = Inputs.trivial(), initial_state(2, 2, 2, np.random.default_rng(0))
+    dropout = Dropout(data.centre, data.centre, np.zeros(2, np.int64))
+    train_epoch(state, data, data.left, dropout, cross_entropy(data.labels), 2, np.ones(1), 0.0, 0)
 
 
 class Mlp(Head):

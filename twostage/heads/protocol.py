@@ -1,15 +1,13 @@
 """What a head is. The sweep and `train` know a head only through this protocol."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol, Self
 
-import numpy as np
-
 from twostage._runtime.arrays import Array, Floats, Ints
-from twostage.formats.model import History, Layers
+from twostage.formats.model import FittedHead, History
 from twostage.heads.losses import Loss
 from twostage.heads.recipes import Recipe
-
-_BLOCK = 4096
+from twostage.heads.scaling import Scaler
 
 
 class Rows(Protocol):
@@ -30,28 +28,17 @@ class Rows(Protocol):
     def __getitem__(self, which: Array | slice) -> Self: ...
 
 
-class Scaler(NamedTuple):
-    """Features enter a head as (features − centre) / scale."""
+class InnerFold(NamedTuple):
+    """A split of the training rows. No patient or lesion is on both sides, even as a copy or in an interpolation."""
 
-    centre: Floats
-    scale: Floats
-
-    @classmethod
-    def fit(cls, rows: Rows, recipe: Recipe) -> "Scaler":
-        """Return the rows' mean and deviation, or a scaler that changes nothing if the recipe has none."""
-        width = rows.basis.shape[1]
-        if not recipe.standardise:
-            return cls(np.zeros(width, np.float32), np.ones(width, np.float32))
-        origin = rows[:_BLOCK].dense().mean(axis=0)
-        sums = np.zeros((2, width))
-        for start in range(0, len(rows), _BLOCK):
-            block = rows[start : start + _BLOCK].dense()
-            block -= origin
-            sums += block.sum(axis=0), np.einsum("ij,ij->j", block, block)
-        mean, square = sums / len(rows)
-        deviation = np.sqrt(np.maximum(square - mean**2, 0))
-        varies = deviation > 1e-6 * np.abs(origin) + 1e-12
-        return cls((origin + mean).astype(np.float32), np.where(varies, deviation, 1).astype(np.float32))
+    rows: Rows
+    """Sampled, as the head's own rows are."""
+    labels: Ints
+    held_rows: Rows
+    """Real rows, to be scored."""
+    held_labels: Ints
+    share: float
+    """The fraction of the real rows that is not held out."""
 
 
 class Examples(NamedTuple):
@@ -67,18 +54,40 @@ class Examples(NamedTuple):
     """How many rows there were before sampling."""
     validation: tuple[Floats, Ints] | None = None
     """Features and labels for the learning curves. They must not affect the fit."""
+    inner_folds: Callable[[], Iterable[InnerFold]] = tuple
+    """For a head that tunes itself. Each fold is made when it is asked for. Very small classes may allow none."""
 
 
 class Head(Protocol):
-    """A classifier of features that can be stored as dense layers."""
+    """A classifier of features. Those that can be stored in a model's file are dense layers."""
 
     name: str
+    """Unique within a sweep."""
+    copies: int = 0
+    """How many dense copies of its rows a fit holds at once."""
 
-    def fit(self, examples: Examples, recipe: Recipe, seed: int) -> tuple[Layers, History]:
+    @property
+    def spec(self) -> str | None:
+        """The name in the table that rebuilds this head. A user's classifier has none, so its fits cannot be stored."""
+        return type(self).name
+
+    def fit(self, examples: Examples, recipe: Recipe, seed: int) -> tuple[FittedHead, History]:
         """Return the trained layers, and the learning curves if there are any. Threads may call this at once."""
 
     def describe(self, recipe: Recipe, classes: int) -> str:
         """Return how the head is trained, as a methods section would say it."""
+
+    def standardises(self, recipe: Recipe) -> bool:
+        """Return whether the head takes standardised features."""
+        return recipe.standardise
+
+    def refusal(self, loss: Loss, *, needs_probabilities: bool) -> str:
+        """Return why the head cannot be trained with a loss, or give probabilities to a decision rule, or nothing."""
+        return ""
+
+    def remark(self, loss: Loss) -> str:
+        """Return what a reader should know of how the head applies a loss, or nothing."""
+        return ""
 
     def load(self) -> None:
         """Do any one-time work, such as compiling, so that it does not count in the time of a fit."""

@@ -27,6 +27,8 @@ class NeighborIndex:
     threads: int = 1
     _graph: Memo = field(default_factory=lambda: Memo(1))
     _answers: Memo = field(default_factory=lambda: Memo(96))
+    _mixed_answers: Memo = field(default_factory=lambda: Memo(32))
+    """Searches among interpolated rows are few and slow, so the many quick ones must not push them out."""
 
     def adopt(self, graph: Graph) -> None:
         """Use a graph that was found elsewhere."""
@@ -40,7 +42,8 @@ class NeighborIndex:
         if count > len(reference):
             raise ValueError(f"it needs {count} training rows in a class that has {len(reference)}")
         key = query.digest(), reference.digest(), count, sign
-        return self._answers.get(key, lambda: self._search(query, reference, count, sign))
+        answers = self._answers if reference.real.all() else self._mixed_answers
+        return answers.get(key, lambda: self._search(query, reference, count, sign))
 
     def _search(self, query: VirtualRows, reference: VirtualRows, count: int, sign: float) -> tuple[Floats, Ints]:
         found = distances.Nearest.empty(len(query), count + distances.SPARE)
