@@ -4,8 +4,8 @@ import pytest
 from twostage.data.views import views
 from twostage.finetuning.recipes import has_stalled
 from twostage.finetuning.runs import RUNS, for_classes
+from twostage.heads.dense_kernels import loss_and_gradient
 from twostage.heads.losses import Loss
-from twostage.heads.mlp_kernels import loss_and_gradient
 
 BY_NAME = {run.name: run for run in RUNS}
 ISIC_2019 = {"AK": 867, "BCC": 3323, "BKL": 2624, "DF": 239, "MEL": 4522, "NV": 12875, "SCC": 628, "VASC": 253}

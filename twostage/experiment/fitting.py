@@ -3,7 +3,6 @@
 import math
 import time
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -103,7 +102,7 @@ def fit_samples(
         validation = features, training_data.labels[watch]
 
     def redraw(rows: LabelledRows) -> LabelledRows:
-        return draw(training_data, rows, replace(technique, members=1), seed)[0][0]
+        return draw(training_data, rows, technique, seed)[0][0]
 
     def head(member: int, sample: LabelledRows) -> tuple[FittedHead, History, float]:
         loss, inner_folds = losses[member], partial(split.folds, sample, redraw)
@@ -119,9 +118,8 @@ def fit_samples(
 
         if technique.members > 1 or not is_cached or sample.rows.basis is not data.rows.basis:
             return train()
-        if (
-            candidate.head.copies and sample is not data
-        ):  # A user's classifier may be too large to keep on the off chance.
+        # A user's classifier can be large, and those of sampled rows are seldom asked for twice.
+        if not candidate.head.spec and sample is not data:
             return train()
         # Candidates that would train the same head, such as `none` and `threshold`, train it once.
         key = digest_of(source, sample.rows.digest(), *loss, candidate.head.name, recipe, seed, watch)

@@ -35,17 +35,19 @@ class InnerSplit:
     def folds(self, sample: LabelledRows, redraw: Callable[[LabelledRows], LabelledRows]) -> Iterator[InnerFold]:
         """Yield the folds for a head that is trained on `sample`, except any that would have no row of some class.
 
-        A sampled row is trained on only if none of the rows that it is made of is held out. Where the sampler does not
-        say which those are, it is run again, as `redraw`.
+        A sampled row is trained on only if none of the rows that it is made of is held out, and only real rows are
+        scored. Where the sampler does not say what its rows are made of, it is run again, as `redraw`.
         """
-        data, basis = self.data, sample.rows.basis
-        scored, parts = data, self._parts
-        if basis is not data.rows.basis and np.may_share_memory(basis, data.view_features):
-            scored, parts = sample, parts.repeat(data.view_features.shape[1])
+        data, basis, parts = self.data, sample.rows.basis, self._parts
+        is_of_views = basis is not data.rows.basis and np.may_share_memory(basis, data.view_features)
+        is_traced = basis is data.rows.basis or is_of_views
+        scored = sample.keep(sample.rows.real) if is_traced else data
+        if is_of_views:
+            parts = parts.repeat(data.view_features.shape[1])
         for part in range(_FOLDS):
             is_held = parts == part
             held = scored.keep(is_held[scored.rows.left])
-            if basis is scored.rows.basis:
+            if is_traced:
                 kept = sample.keep(~(is_held[sample.rows.left] | is_held[sample.rows.right]))
             else:
                 kept = _redrawn(data.keep(~is_held[data.rows.left]), redraw)

@@ -132,12 +132,12 @@ class Classifier(Head):
             return f"{self.name} has its own loss, and cannot be trained with the focal one"
         if loss.is_weighted and not _weight_keyword(self.estimator):
             return f"{self.name} takes no sample_weight, which class weights need"
-        if (needs_probabilities or loss.shifts.any()) and not hasattr(self.estimator, "predict_proba"):
+        if (needs_probabilities or loss.is_shifted) and not hasattr(self.estimator, "predict_proba"):
             return f"{self.name} gives no probabilities to divide by the priors; wrap it in CalibratedClassifierCV"
         return ""
 
     def remark(self, loss: Loss) -> str:
-        return "the logits were shifted after training, as `threshold` does" if loss.shifts.any() else ""
+        return "the logits were shifted after training, as `threshold` does" if loss.is_shifted else ""
 
     def describe(self, recipe: Recipe, classes: int) -> str:
         return f"The classifier {self.name} was {self!r}, fitted on the features as cached."

@@ -34,7 +34,11 @@ class Inputs(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, labels: Ints, scaler: Scaler) -> Self:
         return cls(
-            np.ascontiguousarray(rows.basis), *rows.parts, labels.astype(np.int64), scaler.centre, 1 / scaler.scale
+            np.ascontiguousarray(rows.basis, np.float32),
+            *rows.parts,
+            labels.astype(np.int64),
+            scaler.centre,
+            1 / scaler.scale,
         )
 
     @classmethod

@@ -19,6 +19,11 @@ class Loss(NamedTuple):
         """Whether some classes weigh more than others."""
         return not np.allclose(self.weights, 1)
 
+    @property
+    def is_shifted(self) -> bool:
+        """Whether some classes' logits are shifted more than others'."""
+        return bool(np.ptp(self.shifts))
+
 
 def cross_entropy(counts: Ints) -> Loss:
     """Return −log p."""

@@ -47,7 +47,9 @@ class Spectrum(NamedTuple):
         slopes, curvatures = gradient[:, :-1].astype(np.float32), curvatures[:, None]
         elsewhere = 1 / (curvatures * self.rest + penalty)
         along = (slopes @ self.axes.T) * (1 / (curvatures * self.variances + penalty) - elsewhere)
-        return np.hstack([slopes * elsewhere + along.astype(np.float32) @ self.axes, gradient[:, -1:] / curvatures])
+        step = np.hstack([slopes * elsewhere + along.astype(np.float32) @ self.axes, gradient[:, -1:] / curvatures])
+        # What is added to all of a softmax's units changes no score, and only costs penalty.
+        return step - step.mean(axis=0) if len(step) > 1 else step
 
 
 class Objective:

@@ -29,6 +29,8 @@ def _head(item: Any, parameter: str) -> Head:
 def _renamed(head: Head, name: str, parameter: str) -> Head:
     if not name.strip() or (name.strip().lower() in HEADS and name.strip().lower() != head.spec):
         raise ArgumentError(f'{head.name} cannot be called "{name}". Choose another name.', parameter)
+    if name == head.name:
+        return head
     head = copy(head)
     head.name = name
     return head

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from twostage.sampling.neighbors.index import NeighborIndex
 
 _MOST_FOR_FULL_KMEANS = 30_000
+_MOST_CONVERTED = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,11 +121,19 @@ def nearmiss(version: int, data: LabelledRows, seed: int, *, k: int = 3, ratio: 
     return data.mixed(sampler)
 
 
+def _first_centres(features: Floats, count: int, random_state: Any) -> Floats:
+    """Return k-means++'s centres. scikit-learn works in float64, and would convert all rows again for each centre."""
+    from sklearn.cluster import kmeans_plusplus
+
+    converted = features.astype(np.float64) if features.size <= _MOST_CONVERTED else features
+    return features[kmeans_plusplus(converted, count, random_state=random_state)[1]]
+
+
 def cluster_centroids(data: LabelledRows, seed: int, *, ratio: float = 1.0) -> LabelledRows:
     from imblearn.under_sampling import ClusterCentroids
     from sklearn.cluster import KMeans, MiniBatchKMeans
 
-    kmeans, note = KMeans(random_state=seed, copy_x=False), ""
+    kmeans, note = KMeans(random_state=seed, init=_first_centres, n_init=1, copy_x=False), ""
     if data.counts.max() > _MOST_FOR_FULL_KMEANS:
         kmeans = MiniBatchKMeans(random_state=seed, compute_labels=False, max_iter=1, init="random", n_init=1)
         note = f"k-means ran one pass of mini-batches, as a class has over {_MOST_FOR_FULL_KMEANS:,} rows"

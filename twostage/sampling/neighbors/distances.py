@@ -180,6 +180,30 @@ def best_of(
     return np.sqrt(sign * distances), positions
 
 
+@summing_kernel
+def _norm(a: Floats, b: Floats, step: float, origin: Floats) -> float:
+    total = 0.0
+    for w in range(len(origin)):
+        near = np.float64(a[w] - origin[w])
+        total += (near + step * ((b[w] - origin[w]) - near)) ** 2
+    return total
+
+
+@kernel
+def _norms(basis: Floats, rows: Parts, origin: Floats) -> Floats:
+    """Return each row's squared distance from the origin."""
+    norms = np.empty(len(rows[0]), np.float32)
+    for i in range(len(norms)):
+        norms[i] = _norm(basis[rows[0][i]], basis[rows[1][i]], np.float64(rows[2][i]), origin)
+    return norms
+
+
+def _centred(basis: Floats, rows: Ints, origin: Floats) -> Floats:
+    features = basis[rows]
+    features -= origin
+    return features
+
+
 def _tiles(rows: VirtualRows, positions: Ints, origin: Floats) -> Iterator[_Tile]:
     """Cut the rows at `positions` into runs that are made of few real rows."""
     most = _TILE if rows.real[positions].all() else _MIXED_TILE
@@ -190,9 +214,7 @@ def _tiles(rows: VirtualRows, positions: Ints, origin: Floats) -> Iterator[_Tile
         run = ahead[:size]
         support, local = np.unique(np.concatenate([run.left, run.right]), return_inverse=True)
         parts = local[:size], local[size:], run.step
-        centred = np.vstack([rows.basis[support] - origin, np.zeros_like(origin)])
-        zero = VirtualRows.of(centred, np.array([len(support)]))
-        norms = _exact(centred, parts, zero.parts, np.zeros((size, 1), np.int64))[:, 0].astype(np.float32)
+        norms = _norms(rows.basis, run.parts, origin)
         plain = np.array_equal(run.left, support) and np.array_equal(run.right, support)
         yield _Tile(positions[:size], support, parts, norms, plain)
         positions = positions[size:]
@@ -211,14 +233,14 @@ def search(
     if not len(asking) or not len(among):
         return
     # Distances do not depend on the origin, but their float32 rounding does.
-    origin = reference[among[:_TILE]].dense().mean(axis=0)
+    origin = reference[among[:: len(among) // _COLUMNS + 1]].dense().mean(axis=0)
     sides = [list(_tiles(query, asking, origin)), list(_tiles(reference, among, origin))]
     # Interpolating is far cheaper along the rows of a product than along its columns.
     turned = bool(query.real[asking].all() and not reference.real[among].all())
     for rows in sides[turned]:
-        features = query.basis[rows.support] - origin
+        features = _centred(query.basis, rows.support, origin)
         for columns in sides[not turned]:
-            products = features @ (query.basis[columns.support] - origin).T
+            products = features @ _centred(query.basis, columns.support, origin).T
             _scan(products, rows, columns, sign, found, (not turned, turned))
 
 
@@ -229,10 +251,10 @@ def mutual_search(rows: VirtualRows, split: int, count: int) -> Nearest:
     ours, theirs = (list(_tiles(rows, side, origin)) for side in np.split(everyone, [split]))
     for first in range(0, len(ours), _STRIP):
         strip = ours[first : first + _STRIP]
-        features = rows.basis[np.concatenate([tile.support for tile in strip])] - origin
+        features = _centred(rows.basis, np.concatenate([tile.support for tile in strip]), origin)
         for later, columns in enumerate(theirs or ours[first:]):
             tiles = strip if theirs else strip[: later + 1]
-            products = features[: len(tiles) * _TILE] @ (rows.basis[columns.support] - origin).T
+            products = features[: len(tiles) * _TILE] @ _centred(rows.basis, columns.support, origin).T
             for at, tile in enumerate(tiles):
                 _scan(products[at * _TILE :][:_TILE], tile, columns, 1.0, found, (True, tile is not columns))
     return found

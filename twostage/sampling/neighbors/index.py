@@ -27,7 +27,7 @@ class NeighborIndex:
     threads: int = 1
     _graph: Memo = field(default_factory=lambda: Memo(1))
     _answers: Memo = field(default_factory=lambda: Memo(96))
-    _mixed_answers: Memo = field(default_factory=lambda: Memo(32))
+    _mixed_answers: Memo = field(default_factory=lambda: Memo(128))
     """Searches among interpolated rows are few and slow, so the many quick ones must not push them out."""
 
     def adopt(self, graph: Graph) -> None:
