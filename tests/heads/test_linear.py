@@ -129,6 +129,14 @@ def test_classes_too_small_to_split_are_still_learnt(counts, technique, blobs, f
     assert (scores.argmax(axis=1) == labels).all()
 
 
+def test_train_keeps_the_caches_groups_whole_inside_its_fits(cache_of):
+    random = np.random.default_rng(0)
+    groups = np.arange(600) // 3
+    features = random.normal(size=(200, 300))[groups] + 0.3 * random.normal(size=(600, 300))
+    model = twostage.train(cache_of(features, groups % 2, groups=groups), technique="none", head="linear", folds=2)
+    assert np.linalg.norm(model.heads[0][0].kernel) < 0.5
+
+
 def test_constant_features_give_the_priors(fit_head):
     features, labels = np.ones((40, 5), np.float32), np.arange(40) % 4 // 3
     scores = fit_head("linear", "none", features, labels).model.outputs(features[:1, None]).mean

@@ -33,13 +33,8 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, labels: Ints, scaler: Scaler) -> Self:
-        return cls(
-            np.ascontiguousarray(rows.basis, np.float32),
-            *rows.parts,
-            labels.astype(np.int64),
-            scaler.centre,
-            1 / scaler.scale,
-        )
+        basis = np.ascontiguousarray(rows.basis, np.float32)
+        return cls(basis, *rows.parts, labels.astype(np.int64), scaler.centre, 1 / scaler.scale)
 
     @classmethod
     def trivial(cls) -> Self:

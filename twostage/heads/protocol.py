@@ -69,10 +69,10 @@ class Head(Protocol):
     @property
     def spec(self) -> str | None:
         """The name in the table that rebuilds this head. A user's classifier has none, so its fits cannot be stored."""
-        return type(self).name
+        return getattr(type(self), "name", self.name)  # A user may have renamed the instance.
 
     def fit(self, examples: Examples, recipe: Recipe, seed: int) -> tuple[FittedHead, History]:
-        """Return the trained layers, and the learning curves if there are any. Threads may call this at once."""
+        """Return the trained head, and the learning curves if there are any. Threads may call this at once."""
 
     def describe(self, recipe: Recipe, classes: int) -> str:
         """Return how the head is trained, as a methods section would say it."""

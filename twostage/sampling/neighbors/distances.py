@@ -19,6 +19,7 @@ SPARE = 4
 _TILE = 1024
 _MIXED_TILE = 4096
 _COLUMNS = 128
+_AVERAGED = 128
 _PRODUCTS_A_SECOND, _PAIRS_A_SECOND = 1e11, 6e9
 _STRIP = 4
 """Several tiles in one product spread the cost of centring and packing the other side."""
@@ -233,7 +234,7 @@ def search(
     if not len(asking) or not len(among):
         return
     # Distances do not depend on the origin, but their float32 rounding does.
-    origin = reference[among[:: len(among) // _COLUMNS + 1]].dense().mean(axis=0)
+    origin = reference[among[:: len(among) // _AVERAGED + 1]].dense().mean(axis=0)
     sides = [list(_tiles(query, asking, origin)), list(_tiles(reference, among, origin))]
     # Interpolating is far cheaper along the rows of a product than along its columns.
     turned = bool(query.real[asking].all() and not reference.real[among].all())
