@@ -91,7 +91,7 @@ class Statistics(NamedTuple):
     deviation: Any
     """Both are over the lesion."""
     context: Any
-    """The mean over the whole image but its frame. Against `mean`, it shows the lesion's size and the skin around it."""
+    """The mean over all but the frame. Against `mean`, it shows the lesion's size and the skin around it."""
 
 
 class LesionPooling:

@@ -23,7 +23,10 @@ def _block(x: Any, name: str, filters: int, stride: int) -> Any:
 
 
 def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]:
-    """Return the pooled last stage, or every stage with `Pooling.LAYERS`."""
+    """Return the pooled last stage, or every stage with `Pooling.LAYERS`.
+
+    With `Pooling.LESION`, return the mean and deviation of three stages. The fourth adds nothing to them.
+    """
     x = _relu(convolved(x, "conv1", "bn1", 64, 7, 2))
     x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
     ends = []
@@ -32,5 +35,5 @@ def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]
             x = _block(x, f"layer{stage}.{block}", filters, 1 if block else stride)
         ends.append(x)
     if backbone.pooling is Pooling.LESION:
-        return [part for end in ends for part in over_lesion(end)]
+        return [part for end in ends[:3] for part in over_lesion(end)[:2]]
     return [pooled(end) for end in (ends if backbone.pooling is Pooling.LAYERS else ends[-1:])]

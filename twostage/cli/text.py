@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from twostage._runtime.messages import printable
+from twostage.formats.embedder import INT8
 from twostage.formats.schema import METRIC_TITLES
 from twostage.formats.summary import aligned_lines, with_interval
 
@@ -28,6 +29,7 @@ def counted(counts: Mapping[str, int]) -> str:
 def _embedder(record: Mapping[str, Any]) -> list[list[str]]:
     tuned = f", fine-tuned on {record['fine_tuned_on']:,} images" if record["fine_tuned_on"] else ""
     summary = f"{record['backbone']}{tuned}, width {record['width']}, views {record['views']}"
+    summary += ", eight bits" * (record.get("precision") == INT8)
     return [["embedder", f"{summary}, weights {record['weights'][:12]}"], ["input", record["preprocessing"]]]
 
 
@@ -65,9 +67,10 @@ def _sensitivity_line(name: str, support: Mapping[str, Any]) -> str:
 
 def model_lines(card: Mapping[str, Any]) -> list[str]:
     data = card["training_data"]
+    training = "linear head" if card.get("head") == "linear" else f"{card['recipe']['name']} recipe"
     facts = [
         ["model", card["path"]],
-        ["technique", f"{card['technique']}, {card['recipe']['name']} recipe, seed {card['seed']}"],
+        ["technique", f"{card['technique']}, {training}, seed {card['seed']}"],
         ["classes", ", ".join(card["classes"])],
         *_embedder(card["embedder"]),
         ["trained on", f"{data['source']}: {counted(data['counts'])}"],

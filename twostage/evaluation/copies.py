@@ -3,12 +3,8 @@
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints
+from twostage.data.duplicates.sets import first_of_each
 from twostage.data.records import Dataset
-
-
-def first_copies(pictures: Ints) -> Ints:
-    """Return the position of each picture's first row, in order."""
-    return np.sort(np.unique(pictures, return_index=True)[1])
 
 
 def has_copies(pictures: Ints) -> bool:
@@ -18,7 +14,7 @@ def has_copies(pictures: Ints) -> bool:
 def picture_counts(dataset: Dataset, pictures: Ints) -> Ints:
     """Return the number of distinct pictures of each class."""
     labelled = dataset.labels >= 0
-    return np.bincount(dataset.labels[labelled][first_copies(pictures[labelled])], minlength=len(dataset.classes))
+    return np.bincount(dataset.labels[labelled][first_of_each(pictures[labelled])], minlength=len(dataset.classes))
 
 
 def weighted_counts(cells: Ints, weights: Floats, size: int) -> Array:

@@ -5,8 +5,8 @@ import numpy as np
 from twostage._runtime.arrays import Floats, Ints
 from twostage._runtime.messages import log
 from twostage._runtime.threads import one_thread
+from twostage.data.duplicates.sets import first_of_each
 from twostage.evaluation.cohorts import Cohort
-from twostage.evaluation.copies import first_copies
 from twostage.formats.familiarity import Familiarity, contrast, directions, distances
 
 _FEWEST_GROUPS = 8
@@ -24,7 +24,7 @@ _SHIFT = 0.05
 
 def _sample(cohort: Cohort, rows: Ints) -> Ints:
     """Return the positions in `rows` of distinct pictures. Of too many, the common classes are thinned first."""
-    positions = np.random.default_rng(0).permutation(np.arange(len(rows))[first_copies(cohort.pictures[rows])])
+    positions = np.random.default_rng(0).permutation(np.arange(len(rows))[first_of_each(cohort.pictures[rows])])
     labels = cohort.dataset.labels[rows[positions]]
     place_in_class = np.empty(len(positions), np.int64)
     for label in np.unique(labels):

@@ -9,7 +9,7 @@ import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints, Mask
 from twostage._runtime.jit import kernel
-from twostage.evaluation.copies import first_copies
+from twostage.data.duplicates.sets import first_of_each
 from twostage.evaluation.intervals import LEVEL, evaluate
 from twostage.formats.predictions import Predictions
 from twostage.formats.validation import AtSpecificity, Brier, CalibrationCurve, DecisionCurve
@@ -46,7 +46,7 @@ def brier(rows: Predictions, weights: Array) -> Brier:
 def calibration_curve(rows: Predictions, label: int) -> CalibrationCurve:
     """Return the mean probability and the observed share of a class, in up to ten bins of equally many pictures."""
     (probabilities, in_class), shares = _of_class(rows, label), rows.weights
-    distinct = probabilities[first_copies(rows.pictures)]
+    distinct = probabilities[first_of_each(rows.pictures)]
     count = min(max(len(distinct) // _FEWEST_IN_A_BIN, 1), _MOST_BINS)
     bins = np.searchsorted(np.quantile(distinct, np.arange(1, count) / count), probabilities)
     sizes, expected, observed = (np.bincount(bins, shares * values) for values in (1, probabilities, in_class))

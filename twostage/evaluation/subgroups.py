@@ -9,9 +9,9 @@ import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Mask, Strings, strings
 from twostage._runtime.messages import log
+from twostage.data.duplicates.sets import first_of_each
 from twostage.data.records import Dataset
 from twostage.errors import ArgumentError
-from twostage.evaluation.copies import first_copies
 from twostage.evaluation.intervals import LEVEL, evaluate, freedom_of, widening_of
 from twostage.evaluation.splits import column_of
 from twostage.formats.predictions import Predictions
@@ -128,7 +128,7 @@ def subgroup_scores(rows: Predictions, masks: Mapping[str, Mask], *setting: Any)
         if len(members := rows[mask[rows.rows]]):
             stored = evaluate(members, *setting)[0]
             per_class = stored["per_class"]
-            counts = np.bincount(members.labels[first_copies(members.pictures)], minlength=len(classes))
+            counts = np.bincount(members.labels[first_of_each(members.pictures)], minlength=len(classes))
             found[value] = {
                 "images": int(counts.sum()),
                 "counts": dict(zip(classes, counts.tolist(), strict=True)),

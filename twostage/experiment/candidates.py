@@ -39,7 +39,7 @@ class Candidate:
     @property
     def head_spec(self) -> str | None:
         """The head's key in `HEADS`. A user's own classifier has none, so it cannot be stored."""
-        return self.head.name if HEADS.get(self.head.name) is self.head else None
+        return self.head.spec
 
     def entry(self) -> Entry:
         """Return the candidate as results.json holds it."""

@@ -15,8 +15,8 @@ from twostage.evaluation.classes import check_names
 from twostage.evaluation.cohorts import Cohort, labelled, rows_of, trainable, without_shared
 from twostage.evaluation.joining import Union
 from twostage.evaluation.splits import SplitProtocol
-from twostage.experiment.pairing_tests import tests_in_order
 from twostage.experiment.preparation import FINE_TUNED, ClassOptions, Design, Experiment, design_of, prepare, seen_in
+from twostage.experiment.test_caches import tests_in_order
 from twostage.formats.cache import Cache, read_cache
 from twostage.formats.held_out import by_hashes
 from twostage.formats.results import Joined

@@ -87,8 +87,8 @@ class Design:
 
     def with_features(self, cache: Cache, view_features: Floats, test_features: Floats | None) -> "Experiment":
         """Return the experiment on one cache, given the features of the design's rows."""
-        dataset = self.plan.cohort.dataset
-        data = TrainingData(cache.embedder, dataset.classes, view_features, dataset.labels, self.threads)
+        dataset, groups = self.plan.cohort.dataset, self.plan.cohort.groups
+        data = TrainingData(cache.embedder, dataset.classes, view_features, dataset.labels, self.threads, groups)
         own = {column.name: getattr(self, column.name) for column in fields(Design)}
         return Experiment(**own, cache=cache, training_data=data, test_features=test_features)
 

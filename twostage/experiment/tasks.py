@@ -7,7 +7,7 @@ import numpy as np
 
 from twostage._runtime.arrays import Floats, Ints
 from twostage._runtime.threads import one_thread
-from twostage.evaluation.copies import first_copies
+from twostage.data.duplicates.sets import first_of_each
 from twostage.evaluation.splits import Fold, SplitProtocol, assign, shares_of
 from twostage.experiment.candidates import Candidate
 from twostage.experiment.fitting import compile_search, draw, fit, fit_samples
@@ -49,7 +49,7 @@ def _fit_fold(context: SweepContext, candidate: Candidate, position: int) -> Tas
     training_data, fold = context.training_data, context.folds[position]
     seed = context.protocol.seed_of(position)
     validation = fold.scored.get("validation")
-    watched = None if validation is None else validation[first_copies(context.pictures[validation])]
+    watched = None if validation is None else validation[first_of_each(context.pictures[validation])]
     fitted = fit(training_data, fold.training, candidate, seed, watched)
     features = {} if context.test_features is None else {"test": context.test_features}
     scores: dict[str, Any] = {}

@@ -16,6 +16,7 @@ from twostage._runtime.messages import log
 from twostage.auditing.shortcuts import with_shortcuts
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.runtime import gpu, load_keras
+from twostage.data.duplicates.sets import first_of_each
 from twostage.data.records import Dataset, announce
 from twostage.data.views import VIEWS
 from twostage.embedding.images import file_hashes
@@ -24,7 +25,7 @@ from twostage.evaluation.cards import model_card
 from twostage.evaluation.classes import positive_of
 from twostage.evaluation.cohorts import Cohort, trainable
 from twostage.evaluation.comparison import Evaluated, compare, protocol_record
-from twostage.evaluation.copies import first_copies, picture_counts
+from twostage.evaluation.copies import picture_counts
 from twostage.evaluation.familiarity import fit_familiarity
 from twostage.evaluation.splits import SplitPlan, SplitProtocol, assign, column_of, plan, shares_of
 from twostage.finetuning.loop import LabelledViews, RunPlan, train_run
@@ -128,7 +129,7 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
     log.info(f"{run.name}: images × views: {', '.join(listed)}.")
     path = shared.checkpoints.folder / f"{run.name}.model"
     validation = fold.scored["validation"]
-    watched = shared.examples(validation[first_copies(cohort.pictures[validation])])
+    watched = shared.examples(validation[first_of_each(cohort.pictures[validation])])
     try:
         trainer, history = shared.train(run, run.name, shared.examples(fold.training, copies), watched)
     except FloatingPointError as error:

@@ -9,11 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from twostage._runtime.files import relative_location
+from twostage.data.duplicates.sets import first_of_each
 from twostage.data.records import Dataset, announce
 from twostage.errors import ArgumentError, TwostageError
 from twostage.evaluation.classes import Merges, members_of
 from twostage.evaluation.cohorts import Cohort, labelled
-from twostage.evaluation.copies import first_copies, has_copies
+from twostage.evaluation.copies import has_copies
 from twostage.evaluation.intervals import LEVEL, RESAMPLES, resample
 from twostage.evaluation.outside import findings, outside_metrics, thin_cautions
 from twostage.evaluation.subgroups import subgroup_gaps, subgroup_scores, subgroups_of
@@ -107,7 +108,7 @@ def _new_images(found: Scorable, model: Model, known_classes: int) -> Cohort:
 
 def _protocol(request: Request, cohort: Cohort, rows: Predictions, classes: tuple[str, ...]) -> ProtocolRecord:
     """Return the record of the scored rows. `images` and `counts` are of distinct pictures, as the scores are."""
-    counts = np.bincount(rows.labels[first_copies(rows.pictures)], minlength=len(classes))
+    counts = np.bincount(rows.labels[first_of_each(rows.pictures)], minlength=len(classes))
     protocol: ProtocolRecord = {
         "name": "outside",
         "description": "a finished model on images that it was not trained on",
@@ -163,7 +164,7 @@ def evaluate(request: Request, inputs: Inputs) -> Results:
     entry, protocol = _entry(request, cohort, rows, merge), _protocol(request, cohort, rows.known, merge.classes)
     if predicted.shift_warning:
         protocol["cautions"].insert(0, _SHIFTED)
-    distinct = cohort.rows[rows.known.rows[first_copies(rows.known.pictures)]]
+    distinct = cohort.rows[rows.known.rows[first_of_each(rows.known.pictures)]]
     outside: Outside = {
         "model": _model_record(model),
         "locations": request.locations,

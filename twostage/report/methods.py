@@ -6,6 +6,7 @@ from typing import Any
 
 from twostage._runtime.messages import listed
 from twostage.formats.choices import notes, technique_of
+from twostage.formats.embedder import INT8
 from twostage.formats.results import Results
 from twostage.formats.schema import CHOICE_TITLES
 from twostage.formats.subgroups import FEWEST_GROUPS
@@ -41,6 +42,8 @@ def features(embedder: Mapping[str, Any]) -> str:
         details.append(f"{embedder['views']} flipped and turned views")
     if embedder.get("precision") == "int8":
         details.append("run in eight bits")
+    if embedder.get("precision") == INT8:
+        details.append("run with eight-bit weights")
     if embedder.get("fine_tuned_on"):
         details.append(f"fine-tuned on {embedder['fine_tuned_on']:,} images")
     return f"{embedder['backbone']} ({'; '.join(details)})"

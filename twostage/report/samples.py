@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from twostage.data.duplicates.sets import first_of_each
 from twostage.data.images import UnreadableImage, file_hash, read_image
-from twostage.evaluation.copies import first_copies
 from twostage.formats.predictions import Predictions
 from twostage.formats.results import Results
 from twostage.report.mistakes import chosen_mistakes, gravest_first
@@ -47,7 +47,7 @@ def _once_each(results: Results) -> Predictions:
     """Return the featured entry's first prediction for each validation picture."""
     rows = results.predictions[featured(results)["name"]]["validation"].known
     rows = rows[rows.repeat == rows.repeat.min()]
-    return rows[first_copies(rows.pictures)]
+    return rows[first_of_each(rows.pictures)]
 
 
 def mistake_counts(results: Results) -> dict[str, tuple[int, int]]:

@@ -1,7 +1,6 @@
 """Which of several test caches goes with each cache."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from twostage._runtime.messages import listed, log
 from twostage.errors import TwostageError
@@ -9,16 +8,9 @@ from twostage.evaluation.pairing import is_imported
 from twostage.formats.cache import Cache
 
 
-def _goes_with(cache: Cache, test: Cache) -> bool:
-    with suppress(TwostageError):
-        cache.embedder.require_same(test.embedder, cache.path, test.path)
-        return True
-    return False
-
-
 def _test_for(cache: Cache, caches: Sequence[Cache], tests: Sequence[Cache]) -> int:
     """Return which of the tests has a cache's features. One that was made in just the same way comes first."""
-    fitting = [at for at, test in enumerate(tests) if _goes_with(cache, test)]
+    fitting = [at for at, test in enumerate(tests) if cache.embedder.matches(test.embedder)]
     fitting = [at for at in fitting if tests[at].embedder == cache.embedder] or fitting
     if not fitting:
         raise TwostageError(
