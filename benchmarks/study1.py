@@ -27,7 +27,8 @@ if __name__ == "__main__":
     options = parse(arguments(__doc__))
     given = datasets(options.data)
     train, test = (
-        twostage.embed(**given[name], output=options.work / f"{name}.h5") for name in ("isic2016", "isic2016-test")
+        twostage.embed(**given[name], backbone="mobilenetv2", precision="float32", output=options.work / f"{name}.h5")
+        for name in ("isic2016", "isic2016-test")
     )
 
     def sweep(name, seed, **settings):

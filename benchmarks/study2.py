@@ -41,6 +41,7 @@ if __name__ == "__main__":
     tuned = twostage.finetune(**given)
     cache = twostage.embed(
         **{key: given[key] for key in ("images", "labels", "metadata", "backbone")},
+        precision="float32",
         output=given["output"] / "frozen.h5",
     )
     frozen = twostage.balance_all(cache, split="80/20", output=given["output"] / "frozen")

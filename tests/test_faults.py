@@ -115,6 +115,6 @@ def test_two_writers_and_a_reader_of_one_cache_and_one_converted_network(old, em
     with h5py.File(path) as reader:
         writers = [start(*given, env=environment) for given in (words, words, (*words[:-1], "second.h5"))]
         errors = "".join(map(finish, writers))
-        assert reader["features"][:].shape == (5, 1280)
+        assert reader["features"][:].shape == (5, 2088)
     assert errors.count("Converting") == 1
     assert read_cache(path).digest == read_cache(Path("second.h5")).digest == read_cache(embedded.path).digest

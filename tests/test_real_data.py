@@ -11,7 +11,10 @@ def isic(real, tmp_path_factory):
     folder, data = tmp_path_factory.mktemp("isic"), real / "isic2016"
     return [
         twostage.embed(
-            data / part, labels=data / f"ISBI2016_ISIC_Part3_{table}_GroundTruth.csv", output=folder / f"{part}.h5"
+            data / part,
+            backbone="mobilenetv2",
+            labels=data / f"ISBI2016_ISIC_Part3_{table}_GroundTruth.csv",
+            output=folder / f"{part}.h5",
         )
         for part, table in (("train", "Training"), ("test", "Test"))
     ]

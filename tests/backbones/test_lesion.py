@@ -69,4 +69,4 @@ def test_the_statistics_are_those_of_the_description(side):
     image, feature_map = drawn(disc((90, 130), 50)), np.random.default_rng(side).normal(3, 1, (side, side, 5))
     image[~disc((112, 112), 120)] = 0
     ours = LesionPooling(image[None])(feature_map[None])
-    np.testing.assert_allclose(np.concatenate(ours), statistics(image, feature_map), rtol=1e-3)
+    np.testing.assert_allclose(np.concatenate(ours), statistics(image, feature_map), atol=1e-4)

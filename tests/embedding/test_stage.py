@@ -30,7 +30,7 @@ def decoded(monkeypatch):
 
 def test_the_cache_is_readable_with_h5py_alone(embedded):
     with h5py.File(embedded.path) as file:
-        assert (file["features"].shape, file["features"].dtype) == ((60, 1280), np.float32)
+        assert (file["features"].shape, file["features"].dtype) == ((60, 2088), np.float32)
         assert file["classes"].asstr()[:].tolist() == ["even", "ragged", "veiled"]
         assert np.bincount(file["labels"]).tolist() == [36, 14, 10]
         assert (file["ids"].asstr()[0], len(set(file["groups"])), file.attrs["format_version"]) == (

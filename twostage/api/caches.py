@@ -86,7 +86,7 @@ def embed(
     >>> folder = "cache/demo-images"
     >>> cache = twostage.embed(f"{folder}/images", labels=f"{folder}/labels.csv", output="cache/demo.h5")
     >>> cache.features.shape
-    (960, 1280)
+    (960, 2088)
     """
     from twostage.auditing.corrections import given_back
     from twostage.auditing.relabelling import relabel_cache

@@ -54,7 +54,7 @@ def _write_litert(network: Any, backbone: Backbone, path: Path, *, is_export: bo
     for output, expected in zip(interpreter.get_output_details(), from_keras, strict=False):
         error = np.linalg.norm(interpreter.get_tensor(output["index"]) - expected) / np.linalg.norm(expected)
         if not error < _TOLERANCE:
-            raise TwostageError(f"the converted network differs from Keras's by {error:.1e}, so it was not kept.")
+            raise ArithmeticError(f"the converted network differs from Keras's by {error:.1e}, so it was not kept.")
     if backbone.precision == INT8:
         content = with_eight_bit_weights(content, backbone.eight_bit_layers)
     path.write_bytes(with_signature(content, _CLASSIFY, _OUTPUTS, _PLAIN_OUTPUTS) if is_export else content)

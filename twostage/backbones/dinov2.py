@@ -12,7 +12,6 @@ from twostage.backbones.lesion import LesionPooling
 _PATCH, _HEAD_WIDTH, _BLOCKS = 14, 64, 12
 _WIDTHS = {"facebook/dinov2-small": 384, "facebook/dinov2-base": 768}
 _DEPTHS = (2, 5, 8, 11)
-_LESION_DEPTHS = (2, 5, 8, 11)
 
 layers, ops = keras.layers, keras.ops
 
@@ -39,7 +38,7 @@ def _block(x: Any, name: str) -> Any:
 
 
 def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]:
-    """Return the class token or, with `Pooling.LAYERS`, it and the mean patch token after each of four blocks."""
+    """Return the last class token or, for the other poolings, the class token and pooled patches after four blocks."""
     grid, width, pooling = x.shape[1] // _PATCH, _WIDTHS[backbone.weights.repository], backbone.pooling
     x = layers.Permute((1, 3, 2, 4))(layers.Reshape((grid, _PATCH, grid, _PATCH * 3))(x))
     x = layers.ZeroPadding1D((1, 0))(layers.Reshape((grid**2, _PATCH * _PATCH * 3))(x))
@@ -48,12 +47,10 @@ def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]
     norm, features = layers.LayerNormalization(epsilon=1e-6, name="layernorm", dtype="float32"), []
     for block in range(_BLOCKS):
         x = _block(x, f"encoder.layer.{block}")
-        if pooling is Pooling.LAYERS and block in _DEPTHS:
+        if pooling is not Pooling.LAST and block in _DEPTHS:
             tokens = norm(x)
-            features += [tokens[:, 0], ops.mean(tokens[:, 1:], axis=1)]
-        elif pooling is Pooling.LESION and block in _LESION_DEPTHS:
-            tokens = norm(x)
-            features += [tokens[:, 0], *over_lesion(tokens[:, 1:])[:2]]
+            patches = over_lesion(tokens[:, 1:]) if pooling is Pooling.LESION else [ops.mean(tokens[:, 1:], axis=1)]
+            features += [tokens[:, 0], *patches]
     return features or [norm(x)[:, 0]]
 
 

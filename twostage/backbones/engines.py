@@ -1,7 +1,7 @@
 """Choosing the engine for this machine, and running image files through it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
 
@@ -11,7 +11,7 @@ from twostage._runtime.arrays import Floats, Images
 from twostage._runtime.memo import Memo
 from twostage._runtime.messages import log
 from twostage.backbones.backbone import Backbone
-from twostage.backbones.litert import LiteRT, converted
+from twostage.backbones.litert import ConversionError, LiteRT, converted
 from twostage.backbones.presets import backbone_of
 from twostage.backbones.runtime import gpu, has_driver, is_quick_in_eight_bits, load_keras
 from twostage.backbones.weights import weights_file
@@ -38,13 +38,14 @@ def fastest_precision(lowest: str, engine: str) -> str:
     return FLOAT32 if engine == "auto" and gpu() else lowest
 
 
-def cpu_network(backbone: Backbone) -> Network:
-    """Return a function from pixels to features that uses one core for each thread that calls it."""
-    if backbone.architecture == "timm":
-        from twostage.backbones.own.timm_models import TimmNetwork
+def _are_few(embedder: Embedder, images: int) -> bool:
+    return images * embedder.views < _WORTH_A_GPU and bool(find_spec("ai_edge_litert"))
 
-        return TimmNetwork(backbone)
-    return LiteRT(weights_file(backbone) if backbone.architecture == "tflite" else converted(backbone))
+
+def at_fastest_precision(embedder: Embedder, engine: str, images: int) -> Embedder:
+    """Return the embedder with which to apply a model here. Eight bits give way to float32 where that is faster."""
+    engine = "litert" if engine == "auto" and _are_few(embedder, images) else engine
+    return replace(embedder, precision=fastest_precision(embedder.precision, engine))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,28 +81,35 @@ class Engine:
     def _start(self) -> tuple[Network, int]:
         if self.backbone.architecture == "timm":
             return self._in_pytorch()
-        if self.backbone.architecture == "tflite" or self.backbone.precision == INT8:
-            if self.choice == "compiled":
-                raise ArgumentError(f"--engine must be auto or litert for {self.embedder}, which only LiteRT runs.")
-            return self._on_cpu("LiteRT")
-        few = self.images * self.embedder.views < _WORTH_A_GPU and find_spec("ai_edge_litert")
-        card = None if self.choice == "litert" or (self.choice == "auto" and few) else gpu()
-        if card or self.choice == "compiled":
+        needs_litert = self.backbone.architecture == "tflite" or self.backbone.precision == INT8
+        if needs_litert and self.choice == "compiled":
+            raise ArgumentError(f"--engine must be auto or litert for {self.embedder}, which only LiteRT runs.")
+        wants_gpu = self.choice == "compiled" or (self.choice == "auto" and not _are_few(self.embedder, self.images))
+        card = gpu() if wants_gpu else None
+        if not needs_litert and (card or self.choice == "compiled"):
             return self._compiled(card[0] if card else None)
-        return self._on_cpu("LiteRT")
+        if card and self.backbone.precision == INT8:
+            log.warning("Eight-bit rows are made on the CPU. For the GPU, add --precision float32 --overwrite.")
+        elif wants_gpu and not card and has_driver():
+            log.warning("There is an NVIDIA GPU, but Keras cannot use it. Install twostage with its `gpu` extra.")
+        return self._in_litert()
 
-    def _on_cpu(self, library: str) -> tuple[Network, int]:
-        network, threads = cpu_network(self.backbone), min(self.threads, self.images)
-        precision = "eight bits" if self.backbone.precision == INT8 else FLOAT32
-        if self.backbone.architecture == "tflite":
-            precision = "the file's own precision"
-        log.info(f"Engine: {library}, {precision} on {threads} CPU core{'s' * (threads > 1)}.")
-        if library == "LiteRT" and self.choice == "auto" and self.images >= _WORTH_A_GPU and has_driver():
-            if not gpu():
-                log.warning("There is an NVIDIA GPU, but Keras cannot use it. Install twostage with its `gpu` extra.")
-            elif self.backbone.precision == INT8:
-                log.warning("Eight-bit rows are made on the CPU. For the GPU, add --precision float32 --overwrite.")
+    def _on_cpu(self, network: Network, how: str) -> tuple[Network, int]:
+        threads = min(self.threads, self.images)
+        log.info(f"Engine: {how} on {threads} CPU core{'s' * (threads > 1)}.")
         return network, 1
+
+    def _in_litert(self) -> tuple[Network, int]:
+        if self.backbone.architecture == "tflite":
+            return self._on_cpu(LiteRT(weights_file(self.backbone)), "LiteRT")
+        try:
+            network = LiteRT(converted(self.backbone))
+        except ConversionError:
+            if not self.backbone.origin or self.choice == "litert":
+                raise
+            log.info(f"LiteRT cannot run {self.backbone.name}.")
+            return self._compiled(None)
+        return self._on_cpu(network, f"LiteRT, {'eight bits' if self.backbone.precision == INT8 else FLOAT32}")
 
     def _compiled(self, card: str | None) -> tuple[Network, int]:
         from twostage.backbones.compiled import Compiled
@@ -119,7 +127,7 @@ class Engine:
         if self.choice != "auto":
             raise ArgumentError(f"--engine must be auto for {self.backbone.name}, which only PyTorch runs.")
         if not (card := torch_gpu()):
-            return self._on_cpu("PyTorch")
+            return self._on_cpu(TimmNetwork(self.backbone), f"PyTorch, {FLOAT32}")
         log.info(f"Engine: PyTorch, half precision on {card}.")
         return TimmNetwork(self.backbone, _GPU_BATCH), _GPU_BATCH
 

@@ -90,12 +90,12 @@ class Statistics(NamedTuple):
     mean: Any
     deviation: Any
     """Both are over the lesion."""
-    context: Any
-    """The mean over all but the frame. Against `mean`, it shows the lesion's size and the skin around it."""
+    contrast: Any
+    """The mean over the lesion, less the mean over all but the frame."""
 
 
 class LesionPooling:
-    """Pools the feature maps of one batch of pixels. What a network does not use of it is never computed."""
+    """Pools the feature maps of one batch of pixels. It adds nothing to a network that does not call it."""
 
     def __init__(self, pixels: Any) -> None:
         self._pixels, self._shares = pixels, dict[int, Any]()
@@ -120,4 +120,4 @@ class LesionPooling:
         shares = self._shares_of(x.shape[1])
         means = ops.matmul(shares, x)
         variance = ops.matmul(shares[:, :1], ops.square(x - means[:, :1]))
-        return Statistics(means[:, 0], ops.sqrt(variance[:, 0] + 1e-8), means[:, 1])
+        return Statistics(means[:, 0], ops.sqrt(variance[:, 0] + 1e-8), means[:, 0] - means[:, 1])

@@ -20,6 +20,10 @@ from twostage.backbones.runtime import muted
 from twostage.errors import TwostageError
 
 
+class ConversionError(TwostageError):
+    """The converter could not write a network."""
+
+
 def converted(backbone: Backbone) -> Path:
     """Return the network's .tflite file, and make it if need be. Its name changes with its record and its code."""
     digest = hashlib.sha256(repr(backbone).encode())
@@ -42,7 +46,9 @@ def in_converter(job: str, *arguments: Any) -> None:
     done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, env=environment, check=False)
     if done.returncode:
         lines = done.stderr.decode(errors="replace").strip().splitlines() or [f"status {done.returncode}"]
-        raise TwostageError(lines[-1] if done.returncode == 2 else f"the conversion failed: {lines[-1]}")
+        if done.returncode == 2:
+            raise TwostageError(lines[-1])
+        raise ConversionError(f"the conversion failed: {lines[-1]}")
 
 
 def interpreter_of(network: Path | bytes) -> Any:

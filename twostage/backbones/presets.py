@@ -58,9 +58,9 @@ PRESETS = {
         replace(_RESNET50, name="resnet50-layers", width=3840, pooling=Pooling.LAYERS),
         replace(_DINOV2, name="dinov2-small-layers", width=3072, pooling=Pooling.LAYERS),
         replace(_MOBILENETV2, name="mobilenetv2-lesion", width=2088, pooling=Pooling.LESION),
-        replace(_RESNET50, name="resnet50-lesion", width=3584, pooling=Pooling.LESION),
-        replace(_DINOV2, name="dinov2-small-lesion", width=4608, pooling=Pooling.LESION),
-        replace(_DINOV2, name="dinov2-base-lesion", width=9216, pooling=Pooling.LESION, weights=_DINOV2_BASE),
+        replace(_RESNET50, name="resnet50-lesion", width=5376, pooling=Pooling.LESION),
+        replace(_DINOV2, name="dinov2-small-lesion", width=6144, pooling=Pooling.LESION),
+        replace(_DINOV2, name="dinov2-base-lesion", width=12288, pooling=Pooling.LESION, weights=_DINOV2_BASE),
     )
 }
 DEFAULT_BACKBONE = "mobilenetv2-lesion"

@@ -25,7 +25,7 @@ def _block(x: Any, name: str, filters: int, stride: int) -> Any:
 def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]:
     """Return the pooled last stage, or every stage with `Pooling.LAYERS`.
 
-    With `Pooling.LESION`, return the mean and deviation of three stages. The fourth adds nothing to them.
+    With `Pooling.LESION`, return the statistics of three stages. The fourth adds nothing to them.
     """
     x = _relu(convolved(x, "conv1", "bn1", 64, 7, 2))
     x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
@@ -35,5 +35,5 @@ def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]
             x = _block(x, f"layer{stage}.{block}", filters, 1 if block else stride)
         ends.append(x)
     if backbone.pooling is Pooling.LESION:
-        return [part for end in ends[:3] for part in over_lesion(end)[:2]]
+        return [part for end in ends[:3] for part in over_lesion(end)]
     return [pooled(end) for end in (ends if backbone.pooling is Pooling.LAYERS else ends[-1:])]

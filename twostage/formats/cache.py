@@ -57,7 +57,7 @@ class Cache:
     >>> folder = "cache/demo-images"
     >>> cache = twostage.embed(f"{folder}/images", labels=f"{folder}/labels.csv", output="cache/demo.h5")
     >>> cache.features.shape, cache.dataset.classes
-    ((960, 1280), ('even', 'ragged', 'veiled'))
+    ((960, 2088), ('even', 'ragged', 'veiled'))
     """
 
     path: Path

@@ -12,7 +12,7 @@ from twostage._runtime.machine import cores
 from twostage._runtime.messages import progress
 from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import Pool
-from twostage.backbones.engines import cpu_network
+from twostage.backbones.engines import Engine, at_fastest_precision
 from twostage.backbones.presets import backbone_of
 from twostage.data.folders import find_images
 from twostage.data.images import UnreadableImage, read_image
@@ -85,12 +85,12 @@ def _files(sources: list[Path]) -> tuple[list[str], list[str], list[LeftOut]]:
 
 def _evidence(model: Model, paths: list[str]) -> Iterator[tuple[int, _Evidence | str]]:
     """Yield each file's position and its evidence, or the reason why it cannot be read, in any order."""
-    backbone = backbone_of(model.embedder, model.path)
-    embed = cpu_network(backbone)
+    engine = Engine(at_fastest_precision(model.embedder, "auto", len(paths)), "auto", len(paths), cores())
+    embed = engine.start()[0]
 
     def of_file(row: int) -> tuple[int, _Evidence | str]:
         try:
-            pixels = read_image(paths[row], backbone.preprocessing.size).pixels
+            pixels = read_image(paths[row], engine.backbone.preprocessing.size).pixels
         except UnreadableImage as cause:
             return row, str(cause)
         features = embed(views(pixels, model.embedder.views))

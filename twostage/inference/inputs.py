@@ -1,7 +1,6 @@
 """Reading what a model is applied to: one cache, or image files and folders."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +40,7 @@ def read_inputs(
 
     `check` sees the rows before any is embedded. `ask` is as for `relabel`.
     """
-    from twostage.backbones.engines import fastest_precision
+    from twostage.backbones.engines import at_fastest_precision
     from twostage.backbones.presets import backbone_of
     from twostage.data.dataset import load_dataset, relabel
     from twostage.embedding.images import embed_dataset
@@ -61,6 +60,6 @@ def read_inputs(
     backbone_of(model.embedder, model.path)
     dataset = load_dataset(sources, **tables, parameter="inputs", ask=ask)
     check(dataset)
-    embedder = replace(model.embedder, precision=fastest_precision(model.embedder.precision, engine))
+    embedder = at_fastest_precision(model.embedder, engine, len(dataset))
     dataset, fingerprints, features, _ = embed_dataset(dataset, embedder, engine)
     return Inputs(dataset, fingerprints, features, None)

@@ -82,6 +82,14 @@ def test_a_feature_map_is_averaged(files, expected):
     np.testing.assert_allclose(cache.features, expected, atol=0.01)
 
 
+def test_a_network_that_litert_cannot_run_is_compiled(files, pixels, capsys):
+    features = network()
+    model = keras.Model(features.inputs[0], keras.ops.erf(features.outputs[0]))
+    cache = twostage.embed(files, backbone=saved(model, "erf.keras"))
+    np.testing.assert_allclose(cache.features, np.mean(model(pixels.astype(np.float32)), axis=(1, 2)), atol=0.01)
+    assert "LiteRT cannot run" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("kind", [{}, {"channels_first": True}, {"integers": "uint8"}, {"integers": "int8"}], ids=str)
 def test_a_tflite_file_gives_the_features_of_its_network(kind, files, expected):
     cache = twostage.embed(files, backbone=converted(network(), "lab.tflite", **kind))

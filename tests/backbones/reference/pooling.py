@@ -31,9 +31,9 @@ def weights_of(image):
 
 
 def statistics(image, feature_map):
-    """Return the mean and deviation over the lesion, and the mean over the image, of a (side, side, channels) map."""
+    """Return the mean, deviation and contrast over the lesion of a (side, side, channels) map."""
     side = len(feature_map)
     fine = (np.kron(weights, np.ones((side, side))) for weights in weights_of(image))
     lesion, unframed = (weights.reshape(side, 32, side, 32).sum(axis=(1, 3)) for weights in fine)
     mean = average(feature_map, lesion)
-    return mean, np.sqrt(average((feature_map - mean) ** 2, lesion) + 1e-8), average(feature_map, unframed)
+    return mean, np.sqrt(average((feature_map - mean) ** 2, lesion) + 1e-8), mean - average(feature_map, unframed)
