@@ -26,8 +26,9 @@ SEEDS = range(5)
 if __name__ == "__main__":
     options = parse(arguments(__doc__))
     given = datasets(options.data)
+    features = {"backbone": "mobilenetv2", "precision": "float32"}
     train, test = (
-        twostage.embed(**given[name], backbone="mobilenetv2", precision="float32", output=options.work / f"{name}.h5")
+        twostage.embed(**given[name], **features, output=options.work / f"study1-{name}.h5")
         for name in ("isic2016", "isic2016-test")
     )
 

@@ -17,6 +17,7 @@ from twostage.backbones.runtime import gpu
 
 FOLDER = Path(__file__).with_name("reference")
 REFERENCE = dict(np.load(FOLDER / "features.npz"))
+LESION = [name for name, preset in PRESETS.items() if preset.pooling is Pooling.LESION and "base" not in name]
 PLAIN = [name for name, preset in PRESETS.items() if preset.pooling is Pooling.LAST]
 
 
@@ -32,7 +33,8 @@ def pixels():
 
 
 @pytest.mark.parametrize(
-    ("name", "engine"), [*((name, "litert") for name in PLAIN), *((n, "compiled") for n in PRESETS)]
+    ("name", "engine"),
+    [*((name, "litert") for name in [*PLAIN, "mobilenetv2-lesion"]), *((n, "compiled") for n in PRESETS)],
 )
 def test_reference_pixels_give_the_reference_features(name, engine, pixels):
     ours = Engine(PRESETS[name].embedder(1), engine, len(pixels), 1).start()[0](pixels)
@@ -42,7 +44,13 @@ def test_reference_pixels_give_the_reference_features(name, engine, pixels):
     np.testing.assert_allclose(np.linalg.norm(ours, axis=1), np.linalg.norm(REFERENCE[name], axis=1), rtol=0.01)
 
 
-@pytest.mark.parametrize("name", PLAIN)
+@pytest.mark.parametrize("name", LESION)
+def test_eight_bits_keep_the_reference_features(name, pixels):
+    ours = Engine(replace(PRESETS[name], precision="int8").embedder(1), "litert", len(pixels), 1).start()[0](pixels)
+    assert 0.99 < cosines(ours, REFERENCE[name]).min() < 1 - 1e-6
+
+
+@pytest.mark.parametrize("name", [*PLAIN, "mobilenetv2-lesion"])
 def test_half_precision_keeps_the_reference_features(name, pixels):
     from twostage.backbones.compiled import Compiled
     from twostage.backbones.networks import build_network
@@ -56,21 +64,24 @@ def test_full_size_files_give_the_features_of_a_full_decode(name, real):
     files = sorted((real / "fullsize").glob("*.jpg"))
     decoded = [np.asarray(Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC)) for path in files]
     expected = Engine(PRESETS[name].embedder(1), "litert", len(files), 1).start()[0](decoded)
-    assert cosines(twostage.embed(files, backbone=name).features, expected).min() >= 0.99
+    assert cosines(twostage.embed(files, backbone=name, precision="float32").features, expected).min() >= 0.99
 
 
-def test_the_compiled_engine_agrees_with_litert(lesions, embedded):
-    compiled = twostage.embed(sorted(lesions[0].iterdir())[:11], engine="compiled")
-    assert cosines(compiled.features, embedded.features[:11]).min() >= 0.999
+def test_the_compiled_engine_agrees_with_litert(lesions):
+    files = sorted(lesions[0].iterdir())[:11]
+    compiled, converted = (
+        twostage.embed(files, engine=engine, precision="float32", output=f"{engine}.h5")
+        for engine in ("compiled", "litert")
+    )
+    assert cosines(compiled.features, converted.features).min() >= 0.999
 
 
-def test_a_new_row_with_its_own_size_and_scaling_works_in_every_command(lesions, embedded, monkeypatch, capsys):
+def test_a_new_row_with_its_own_size_and_scaling_works_in_every_command(lesions, monkeypatch):
     own = Preprocessing(size=96, mean=(0.5, 0.5, 0.5), deviation=(0.5, 0.5, 0.5))
     monkeypatch.setitem(PRESETS, "small", replace(PRESETS["mobilenetv2"], name="small", preprocessing=own))
-    cache = twostage.embed(lesions[0], labels=lesions[1], backbone="small")
-    assert (
-        "96x96, mean (0.5" in cache.embedder.preprocessing and cosines(cache.features, embedded.features).max() < 0.99
-    )
+    cache = twostage.embed(lesions[0], labels=lesions[1], backbone="small", precision="float32")
+    usual = twostage.embed(lesions[0], backbone="mobilenetv2", output="usual.h5")
+    assert "96x96, mean (0.5" in cache.embedder.preprocessing and cosines(cache.features, usual.features).max() < 0.99
     model, first = twostage.train(cache, epochs=1), sorted(lesions[0].iterdir())[0]
     expected = twostage.predict(model, cache).probabilities[:1]
     np.testing.assert_allclose(twostage.predict(model, first).probabilities, expected, atol=1e-4)

@@ -1,6 +1,6 @@
 """Write `features.npz`: every preset's features of the drawn images, as timm and transformers compute them.
 
-It needs torch, timm, transformers, numpy and scipy. It does not import twostage, so the features are an independent check.
+It needs torch, timm, transformers and scipy. It does not import twostage, so the features are an independent check.
 Usage: python tests/backbones/reference/make.py
 
 The file holds a float32 array of shape (3, width) under each preset's name, and two strings: `pixels_sha256`, the
