@@ -59,5 +59,5 @@ def test_the_manual_lists_every_technique_and_backbone():
             " ".join(f"| `{technique.name}` {'•' * technique.in_study} | {technique.family} | {options} |".split())
             in page
         )
-    page = (DOCS / "commands.md").read_text()
+    page = (DOCS / "backbones.md").read_text()
     assert all(re.search(rf"\| `{name}`[^|]*\| {preset.width:,} \|", page) for name, preset in PRESETS.items())

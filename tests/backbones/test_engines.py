@@ -3,6 +3,7 @@
 import hashlib
 import runpy
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ FOLDER = Path(__file__).with_name("reference")
 REFERENCE = dict(np.load(FOLDER / "features.npz"))
 LESION = [name for name, preset in PRESETS.items() if preset.pooling is Pooling.LESION and "base" not in name]
 PLAIN = [name for name, preset in PRESETS.items() if preset.pooling is Pooling.LAST]
+SOME = [*PLAIN, "mobilenetv2-lesion"]
 
 
 def cosines(ours, theirs):
@@ -32,10 +34,7 @@ def pixels():
     return drawn
 
 
-@pytest.mark.parametrize(
-    ("name", "engine"),
-    [*((name, "litert") for name in [*PLAIN, "mobilenetv2-lesion"]), *((n, "compiled") for n in PRESETS)],
-)
+@pytest.mark.parametrize(("name", "engine"), [*product(SOME, ["litert"]), *product(PRESETS, ["compiled"])])
 def test_reference_pixels_give_the_reference_features(name, engine, pixels):
     ours = Engine(PRESETS[name].embedder(1), engine, len(pixels), 1).start()[0](pixels)
     half = engine == "compiled" and gpu()
@@ -50,7 +49,7 @@ def test_eight_bits_keep_the_reference_features(name, pixels):
     assert 0.99 < cosines(ours, REFERENCE[name]).min() < 1 - 1e-6
 
 
-@pytest.mark.parametrize("name", [*PLAIN, "mobilenetv2-lesion"])
+@pytest.mark.parametrize("name", SOME)
 def test_half_precision_keeps_the_reference_features(name, pixels):
     from twostage.backbones.compiled import Compiled
     from twostage.backbones.networks import build_network

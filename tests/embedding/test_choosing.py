@@ -59,6 +59,7 @@ def test_a_rerun_on_any_machine_adds_rows_of_the_same_kind(precision, machine, f
     machine(quick=precision == "float32")
     grown = twostage.embed(files, output="grown.h5")
     assert kind(grown) == kind(whole)
+    assert kind(twostage.embed(files[:1], backbone=whole, output="test.h5"))[:2] == kind(whole)[:2]
     np.testing.assert_array_equal(grown.view_features, whole.view_features)
 
 
@@ -78,7 +79,7 @@ def test_a_cache_of_the_first_release_keeps_its_features(files):
     record = twostage.info("old.h5")["embedder"]
     kept = record["backbone"], record["views"], "float32"
     assert kind(twostage.embed(files, output="old.h5", overwrite=True)) == kept
-    assert kind(twostage.embed(files, backbone=OLD_CACHE, views=record["views"], output="test.h5")) == kept
+    assert kind(twostage.embed(files, backbone=OLD_CACHE, output="test.h5")) == kept
 
 
 def test_a_model_scores_features_of_the_other_precision(lesions, machine):

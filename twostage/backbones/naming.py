@@ -7,13 +7,17 @@ from twostage._runtime.files import StrPath
 from twostage.backbones.presets import PRESETS, backbone_of
 from twostage.errors import TwostageError, blaming
 from twostage.formats.embedder import INT8, Embedder, read_embedder
+from twostage.formats.hdf5 import kind_of
 
 _TIMM = "timm:"
 
 
 @blaming("backbone")
 def embedder_named(backbone: StrPath) -> Embedder:
-    """Return the embedder of one view, at the lowest precision that keeps its accuracy or that the file named has."""
+    """Return the embedder at the lowest precision that keeps its accuracy, or at that of the cache or model named.
+
+    It has one view, or a cache's views.
+    """
     path, name = Path(backbone), str(backbone).strip()
     if name.lower().startswith(_TIMM):
         from twostage.backbones.own.timm_models import timm_backbone
@@ -25,7 +29,7 @@ def embedder_named(backbone: StrPath) -> Embedder:
         return file_backbone(path).embedder(1)
     if path.is_file():
         backbone_of(embedder := read_embedder(path), path)
-        return replace(embedder, views=1)
+        return embedder if kind_of(path) == "cache" else replace(embedder, views=1)
     if not (preset := PRESETS.get(name.lower())):
         raise TwostageError(
             f'"{backbone}" is neither a backbone nor a model file. Choose from {", ".join(PRESETS)}, '

@@ -38,4 +38,4 @@ def embedder_for(
     if precision == "auto":
         with workers(1, scheduler) as pool:  # On a cluster, it is the workers' hardware that counts.
             (precision,) = pool.run(fastest_precision, [(embedder.precision, engine)])
-    return replace(embedder, views=views or 1, precision=precision)
+    return replace(embedder, views=views or embedder.views, precision=precision)

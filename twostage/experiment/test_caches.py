@@ -15,7 +15,7 @@ def _test_for(cache: Cache, caches: Sequence[Cache], tests: Sequence[Cache]) -> 
     if not fitting:
         raise TwostageError(
             f"no test cache has the features of {cache.path}, which are {cache.embedder}. "
-            "Embed the test images in the same way, and give one --test for each cache."
+            f"Give one --test for each cache. {cache.embedder.how_to_match(cache.path)}"
         )
     alike = [own for own in caches if own.embedder == cache.embedder]
     if len(fitting) == 1 and (len(alike) == 1 or not is_imported(cache)):

@@ -70,11 +70,15 @@ class Embedder:
         """Refuse `theirs` unless its features match those of `mine`, and say which options would."""
         if self.matches(other):
             return
-        backbone = shlex.quote(str(mine) if self.seen or self.origin else self.backbone)
-        fix = f"Embed its images with --backbone {backbone} --views {self.views} --overwrite."
-        if self.backbone == IMPORTED:
-            fix = f"Import features of that same model with --name {shlex.quote(self.weights)} --overwrite."
+        fix = self.how_to_match(mine)
         raise TwostageError(f"{theirs} holds features from {other}, but {mine} uses {self}. {fix}")
+
+    def how_to_match(self, owner: object) -> str:
+        """Return a sentence with the options that give these features. `owner` is the cache or model that has them."""
+        if self.backbone == IMPORTED:
+            return f"Import features of that same model with --name {shlex.quote(self.weights)} --overwrite."
+        backbone = shlex.quote(str(owner) if self.seen or self.origin else self.backbone)
+        return f"Embed the images with --backbone {backbone} --views {self.views} --overwrite."
 
     def attribute(self) -> dict[str, Any]:
         """Return the part of the record that is stored as JSON."""
