@@ -16,7 +16,7 @@ from twostage.evaluation.cohorts import Cohort, labelled, rows_of, trainable, wi
 from twostage.evaluation.joining import Union
 from twostage.evaluation.splits import SplitProtocol
 from twostage.experiment.preparation import FINE_TUNED, ClassOptions, Design, Experiment, design_of, prepare, seen_in
-from twostage.experiment.test_caches import tests_in_order
+from twostage.experiment.tested_caches import tests_in_order
 from twostage.formats.cache import Cache, read_cache
 from twostage.formats.held_out import by_hashes
 from twostage.formats.results import Joined
