@@ -18,11 +18,15 @@ from threadpoolctl import threadpool_limits
 
 import twostage
 from twostage._runtime.machine import cores
-from twostage.backbones.engines import Engine
+from twostage.backbones.engines import Engine, at_fastest_precision
 from twostage.backbones.naming import embedder_named
+from twostage.backbones.presets import DEFAULT_BACKBONE
 
-OPERATIONS = {"mobilenetv2": 0.60e9, "resnet50": 8.18e9}  # floating-point operations for one image
-SAMPLE = {"mobilenetv2": 500, "resnet50": 50}  # how many images each core runs when the bare engine is timed
+EMBEDDING_PEERS = {  # The two stock scripts have no DINOv2.
+    "mobilenetv2": ["embed_tuned.py", "embed_keras.py", "embed_timm.py"],
+    "resnet50": ["embed_tuned.py", "embed_keras.py", "embed_timm.py"],
+    "dinov2-small": ["embed_tuned.py"],
+}
 STOCK_TRAIN = """
 import sys, h5py, keras
 from imblearn.over_sampling import SMOTE
@@ -51,14 +55,15 @@ def fresh(options, *words):
     return timed(*TWOSTAGE, *words, "-o", options.work / "out" / "result")
 
 
-def ham224(options):
-    return twostage.embed(**datasets(options.data)["ham224"], output=options.work / "ham224.h5").path
+def ham224(options, backbone=DEFAULT_BACKBONE):
+    output = options.work / f"ham224-{backbone}.h5"
+    return twostage.embed(**datasets(options.data)["ham224"], backbone=backbone, output=output).path
 
 
-def medians(*runs):
-    """Return the median of three timings of each run. The runs alternate, so that changes in load affect them all."""
-    turns = [[run() for run in runs] for _ in range(3)]
-    return [sorted(results)[1] for results in zip(*turns, strict=True)]
+def medians(options, *runs):
+    """Return the median timing of each run. The runs alternate, so that changes in load affect them all."""
+    turns = [[run() for run in runs] for _ in range(options.turns)]
+    return [sorted(results)[options.turns // 2] for results in zip(*turns, strict=True)]
 
 
 def on_every_core(work):
@@ -72,42 +77,44 @@ def on_every_core(work):
 
 def engine_seconds(backbone, images):
     """Return how long the bare engine takes for that number of images, when they are already in memory."""
-    engine = Engine(embedder_named(backbone), "litert", images, cores()).start()[0]
-    pixels = np.random.default_rng(0).integers(256, size=(SAMPLE[backbone], 224, 224, 3), dtype=np.uint8)
-    return on_every_core(lambda: engine(pixels)) * images / len(pixels) / cores()
-
-
-def product_seconds(operations):
-    """Return how long that number of operations takes in large float32 matrix products."""
-    matrix = np.random.default_rng(0).random((4096, 4096), np.float32)
-    return on_every_core(lambda: matrix @ matrix) * operations / (2 * len(matrix) ** 3 * cores())
+    embedder = at_fastest_precision(embedder_named(backbone), "litert", images)
+    engine = Engine(embedder, "litert", images, cores()).start()[0]
+    sample = 500 if backbone.startswith("mobilenet") else 50
+    pixels = np.random.default_rng(0).integers(256, size=(sample, 224, 224, 3), dtype=np.uint8)
+    return on_every_core(lambda: engine(pixels)) * images / sample / cores()
 
 
 def embedding(options):
     folder = distinct_jpegs(options.data, options.work / "jpegs-1000", 1000)
-    for backbone, operations in OPERATIONS.items():
-        engine_seconds(backbone, 1)
-        ours, keras, timm, tuned, bare, products = medians(
-            partial(fresh, options, "embed", folder, "--backbone", backbone),
-            partial(timed, sys.executable, PEERS / "embed_keras.py", folder, backbone),
-            partial(timed, options.torch_python, PEERS / "embed_timm.py", folder, backbone),
-            partial(timed, options.torch_python, PEERS / "embed_tuned.py", folder, backbone),
-            partial(engine_seconds, backbone, 1000),
-            partial(product_seconds, operations * 1000),
+    what = "embed 1,000 full-size JPEGs"
+    for backbone in options.backbones:
+        presets, peers = [backbone, f"{backbone}-lesion"], EMBEDDING_PEERS[backbone]
+        for preset in presets:
+            engine_seconds(preset, 1)
+        plain, lesion, bare, *theirs = medians(
+            options,
+            *(partial(fresh, options, "embed", folder, "--backbone", preset) for preset in presets),
+            partial(engine_seconds, presets[1], 1000),
+            *(
+                partial(
+                    timed, sys.executable if "keras" in peer else options.torch_python, PEERS / peer, folder, backbone
+                )
+                for peer in peers
+            ),
         )
-        others = {
-            "embed_keras.py": keras.seconds,
-            "embed_timm.py": timm.seconds,
-            "embed_tuned.py": tuned.seconds,
-            "the bare engine": bare,
-            "as much in matrix products": products,
-        }
-        yield from (against(f"embed 1,000 full-size JPEGs, {backbone}", ours, *other) for other in others.items())
+        others = {peer: own.seconds for peer, own in zip(peers, theirs, strict=True)}
+        yield against(f"{what}, {backbone}", plain, *min(others.items(), key=lambda item: item[1]))
+        for other in (others | {"the bare engine": bare}).items():
+            yield against(f"{what}, {presets[1]}", lesion, *other)
+
+
+def small_files(options):
     ours, bare = medians(
+        options,
         partial(fresh, options, "embed", datasets(options.data)["ham224"]["images"]),
-        partial(engine_seconds, "mobilenetv2", 5984),
+        partial(engine_seconds, DEFAULT_BACKBONE, 5984),
     )
-    yield against("embed ham224, mobilenetv2", ours, "the bare engine", bare)
+    yield against("embed ham224", ours, "the bare engine", bare)
 
 
 def rerun(options):
@@ -120,19 +127,22 @@ def rerun(options):
     time.sleep(3)
     words = "embed", folder, "--labels", options.work / "many.csv"
     first = fresh(options, *words)
-    yield against("embed 25,000 files of 224 pixels", first, "the bare engine", engine_seconds("mobilenetv2", 25_000))
+    yield against(
+        "embed 25,000 files of 224 pixels", first, "the bare engine", engine_seconds(DEFAULT_BACKBONE, 25_000)
+    )
     yield against(
         "the same again", timed(*TWOSTAGE, *words, "-o", options.work / "out/result"), "the first run", first.seconds
     )
 
 
 def sweeps(options):
-    cache = ham224(options)
+    cache = ham224(options, "mobilenetv2")
     fresh(options, "balance-all", cache, "--techniques", "tomek", "--epochs", "1")
     paper = fresh(options, "balance-all", cache, "--techniques", "paper", "--recipe", "paper", "--split", "80/10/10")
     peer = timed(sys.executable, PEERS / "sweep.py", cache, "sklearn").seconds
     yield against("the study's sweep on ham224", paper, "sweep.py sklearn", peer)
-    yield against("the default sweep on ham224", fresh(options, "balance-all", cache), "sweep.py sklearn", peer)
+    default = fresh(options, "balance-all", ham224(options))
+    yield against("the default sweep on ham224, with the default features", default, "the same", peer)
     if options.keras_sweep:
         peer = timed(sys.executable, PEERS / "sweep.py", cache, "keras").seconds
         yield against("the study's sweep on ham224", paper, "sweep.py keras", peer)
@@ -210,6 +220,7 @@ def small_commands(options):
 
 PARTS = {
     "embed": embedding,
+    "ham224": small_files,
     "rerun": rerun,
     "sweep": sweeps,
     "report": report,
@@ -221,6 +232,8 @@ PARTS = {
 if __name__ == "__main__":
     parser = arguments(__doc__, [*PARTS, "commands"])
     parser.add_argument("--torch-python", type=Path, default=sys.executable)
+    parser.add_argument("--backbones", nargs="+", choices=EMBEDDING_PEERS, default=list(EMBEDDING_PEERS))
+    parser.add_argument("--turns", type=int, default=3, help="how many timings each embedding's median is of")
     parser.add_argument("--keras-sweep", action="store_true", help="also time the Keras sweep, which is slow")
     options = parse(parser)
     header = ["what", "seconds", "peak GB", "against", "its seconds", "ratio"]
