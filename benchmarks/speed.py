@@ -84,6 +84,10 @@ def engine_seconds(backbone, images):
     return on_every_core(lambda: engine(pixels)) * images / sample / cores()
 
 
+def python_for(options, peer):
+    return sys.executable if "keras" in peer else options.torch_python
+
+
 def embedding(options):
     folder = distinct_jpegs(options.data, options.work / "jpegs-1000", 1000)
     what = "embed 1,000 full-size JPEGs"
