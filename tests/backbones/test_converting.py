@@ -38,15 +38,15 @@ np.savez("exported.npz", probabilities=probabilities, decision=decision, unfamil
 
 
 @pytest.mark.parametrize(
-    ("views", "options"),
+    ("views", "precision", "options"),
     [
-        (1, {"technique": "bagging:members=3", "merge": {"odd": "ragged,veiled"}}),
-        (8, {"technique": "augment+threshold"}),
+        (1, "float32", {"technique": "bagging:members=3", "merge": {"odd": "ragged,veiled"}}),
+        (8, "auto", {"technique": "augment+threshold"}),
     ],
     ids=["two classes, a vote", "three classes, eight views"],
 )
-def test_images_cache_and_both_exported_files_agree(views, options, lesions):
-    cache = twostage.embed(lesions[0], labels=lesions[1], views=views)
+def test_images_cache_and_both_exported_files_agree(views, precision, options, lesions):
+    cache = twostage.embed(lesions[0], labels=lesions[1], views=views, precision=precision)
     model = twostage.train(cache, sensitivity={"even": 0.8}, **options)
     files = sorted(lesions[0].iterdir())[:3]
     Image.new("RGB", (224, 224), "tan").save("x-blank.png")
@@ -62,8 +62,9 @@ def test_images_cache_and_both_exported_files_agree(views, options, lesions):
         with pytest.raises(twostage.TwostageError, match="not exported by twostage"):
             twostage.export(model, Path("own", name))
         assert b"twostage" in Path(name).read_bytes(), "an export must be known as ours"
+        rounds_otherwise = name == "model.keras" and cache.embedder.precision == "int8"
         for output, values in np.load("exported.npz").items():
-            np.testing.assert_allclose(values, getattr(expected, output), atol=0.002)
+            np.testing.assert_allclose(values, getattr(expected, output), atol=0.01 if rounds_otherwise else 0.002)
         with zipfile.ZipFile(name) as archive:
             classes, card = (json.loads(archive.read(own)) for own in ("classes.json", "card.json"))
         assert classes == card["classes"] == list(model.classes) and card["metrics"] == model.card["metrics"]

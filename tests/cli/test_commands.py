@@ -43,7 +43,7 @@ def test_help_imports_nothing_heavy(words, command):
         ("embed nowhere", "nowhere"),
         ("embed {images} --labels other.csv", "other.csv"),
         ("embed {images} --backbone vgg", "neither a backbone nor a model"),
-        ("embed {images} --views 3", "1 or 8"),
+        ("embed {images} --views 3", "1, 2, 4 or 8"),
         ("balance-all", "no cache in cache/"),
         ("balance-all {cache} --merge oops", "NAME=A,B"),
         ("balance-all {cache} --rank-by speed", "--rank-by cannot be"),

@@ -53,7 +53,7 @@ def test_released_results_open_whole_and_still_name_their_cache(released):
 
 def test_new_features_can_be_mixed_with_released_ones(released):
     images, _ = draw_lesions(Path("drawn"), 0, {"even": 6, "ragged": 4})
-    old, new = read_cache(released / "cache.h5"), twostage.embed(images)
+    old, new = read_cache(released / "cache.h5"), twostage.embed(images, backbone=released / "cache.h5")
     assert new.embedder == old.embedder
     cosines = (old.features * new.features).sum(1) / np.linalg.norm([old.features, new.features], axis=2).prod(0)
     assert cosines.min() > 0.999

@@ -193,6 +193,7 @@ def test_images_are_checked_before_they_are_embedded(lesions, embedded, capsys):
     assert 40 < seen == twostage.evaluate(model, images, labels=labels).data["outside"]["seen"]
 
 
-def test_a_model_of_the_first_release_is_evaluated(embedded):
-    results = twostage.evaluate(Path(__file__).parents[1] / "formats/1/head.model", embedded)
+def test_a_model_of_the_first_release_is_evaluated(lesions):
+    model = Path(__file__).parents[1] / "formats/1/head.model"
+    results = twostage.evaluate(model, twostage.embed(lesions[0], labels=lesions[1], backbone="mobilenetv2"))
     assert results.data["outside"]["unfamiliar"] is None and "cannot tell" in Path(results, "report.html").read_text()

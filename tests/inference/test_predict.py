@@ -50,7 +50,7 @@ def test_users_text_stays_text_and_other_files_are_not_overwritten(blobs, cache_
 
 
 def test_a_cache_of_another_embedder_is_refused_by_name(blobs, cache_of, embedded):
-    with pytest.raises(TwostageError, match=r"from mobilenetv2 .* uses imported features"):
+    with pytest.raises(TwostageError, match=r"from mobilenetv2-lesion .* uses imported features"):
         twostage.predict(twostage.train(cache_of(*blobs((30, 20))), epochs=1), embedded)
 
 

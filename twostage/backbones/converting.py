@@ -1,6 +1,7 @@
 """Writing Keras models as .tflite and .keras files. It runs as a process of its own: see `litert.in_converter`."""
 
 import pickle
+import re
 import sys
 import zipfile
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from twostage._runtime.files import replacing
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.layers import keras
 from twostage.backbones.litert import interpreter_of
-from twostage.backbones.litert_editing import with_eight_bit_weights, with_signature
+from twostage.backbones.litert_editing import in_eight_bits, with_eight_bit_weights, with_signature
 from twostage.backbones.networks import build_network
 from twostage.data.images import THUMBNAIL
 from twostage.data.views import views
@@ -83,12 +84,24 @@ def _thumbnails(pixels: Any) -> Any:
     return keras.ops.sum(small * _LUMA, axis=-1)
 
 
+def _round_weights(network: Any, layers: str) -> None:
+    """Give a network the values of its eight-bit weights. Keras then nearly repeats what the head was trained on."""
+    for layer in network.layers:
+        if isinstance(layer, keras.layers.Conv2D | keras.layers.Dense) and re.match(layers, layer.name):
+            kernel = layer.kernel.numpy()
+            steps, scales = in_eight_bits(kernel.reshape(-1, kernel.shape[-1]).T)
+            layer.kernel.assign((steps.T * scales).reshape(kernel.shape))
+
+
 def _classifier(model: Model, backbone: Backbone) -> Any:
     """Return one graph from pixels to all the outputs, of built-in layers and operations alone."""
     ops, count = keras.ops, model.embedder.views
     pixels = keras.Input(backbone.input_shape, dtype="uint8", name="pixels")
     images = ops.reshape(ops.stack(views(ops.cast(pixels, "float32"), count, ops), 1), (-1, *backbone.input_shape))
-    features = ops.reshape(build_network(backbone, dtype="float32")(images), (-1, count, backbone.width))
+    network = build_network(backbone, dtype="float32")
+    if backbone.precision == INT8:
+        _round_weights(network, backbone.eight_bit_layers)
+    features = ops.reshape(network(images), (-1, count, backbone.width))
     outputs = model.in_float32().trace(features, ops, _dense)
     unfamiliar = model.trace_unfamiliar(features, ops)
     if model.familiarity:

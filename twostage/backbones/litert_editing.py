@@ -9,6 +9,8 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from twostage._runtime.arrays import Floats
+
 _HYBRID_VERSIONS = {schema.BuiltinOperator.CONV_2D: 5, schema.BuiltinOperator.FULLY_CONNECTED: 12}
 """The first version of each operator that takes float inputs and eight-bit weights with a scale for each channel."""
 
@@ -19,11 +21,15 @@ def _packed(model: Any, size: int) -> bytes:
     return bytes(builder.Output())
 
 
-def _quantise(tensor: Any, buffer: Any) -> None:
-    """Store weights as round(w / s), where s is each output channel's largest magnitude over 127."""
-    weights = buffer.data.view(np.float32).reshape(tensor.shape[0], -1)
+def in_eight_bits(weights: Floats) -> tuple[Floats, Floats]:
+    """Return round(w / s) and s for each row of weights, where s is the row's largest magnitude over 127."""
     scales = np.maximum(np.abs(weights).max(axis=1) / 127, np.float32(1e-12))
-    buffer.data = np.rint(weights / scales[:, None]).astype(np.int8).view(np.uint8).ravel()
+    return np.rint(weights / scales[:, None]), scales
+
+
+def _quantise(tensor: Any, buffer: Any) -> None:
+    steps, scales = in_eight_bits(buffer.data.view(np.float32).reshape(tensor.shape[0], -1))
+    buffer.data = steps.astype(np.int8).view(np.uint8).ravel()
     tensor.type, tensor.quantization = schema.TensorType.INT8, schema.QuantizationParametersT()
     tensor.quantization.scale, tensor.quantization.zeroPoint = scales, np.zeros(len(scales), np.int64)
 
