@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from altering import mangled, overlaid, turned, warped
 from joblib import Parallel, delayed
-from measuring import arguments, datasets, parse, table
+from measuring import STUDY_FEATURES, arguments, datasets, parse, table
 from PIL import Image
 
 import twostage
@@ -78,13 +78,15 @@ def found(options, ham):
     for alter in turned, warped, mangled:
         folder = options.work / alter.__name__
         truth = altered(folder, augmented(ham), alter)
-        yield row(alter.__name__, twostage.embed(folder, output=folder.with_suffix(".h5")), truth)
+        yield row(alter.__name__, twostage.embed(folder, **STUDY_FEATURES, output=folder.with_suffix(".h5")), truth)
     given, bare = datasets(options.data)["ham_lesions"], options.work / "without-ids.csv"
     with given["labels"].open() as file:
         rows = list(csv.DictReader(file))
     bare.write_text("image,label\n" + "".join(f"{row['image_id']},{row['dx']}\n" for row in rows))
     # The folders of images, since the table beside them has the ids.
-    cache = twostage.embed(sorted(given["images"].glob("*/")), labels=bare, output=bare.with_suffix(".h5"))
+    cache = twostage.embed(
+        sorted(given["images"].glob("*/")), labels=bare, **STUDY_FEATURES, output=bare.with_suffix(".h5")
+    )
     yield row("ham_lesions", cache, {row["image_id"]: row["lesion_id"] for row in rows})
 
 

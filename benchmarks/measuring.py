@@ -20,6 +20,7 @@ from PIL.JpegImagePlugin import get_sampling
 
 TWOSTAGE = [sys.executable, "-m", "twostage"]
 PEERS = Path(__file__).resolve().parent / "peers"
+STUDY_FEATURES = {"backbone": "mobilenetv2", "precision": "float32"}
 
 
 class Timed(NamedTuple):

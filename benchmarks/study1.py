@@ -1,7 +1,7 @@
 """Rerun study 1's 14 techniques on ISIC 2016, balancing before the split (leaky) and after it (honest)."""
 
 import numpy as np
-from measuring import arguments, datasets, parse, table
+from measuring import STUDY_FEATURES, arguments, datasets, parse, table
 
 import twostage
 
@@ -26,9 +26,8 @@ SEEDS = range(5)
 if __name__ == "__main__":
     options = parse(arguments(__doc__))
     given = datasets(options.data)
-    features = {"backbone": "mobilenetv2", "precision": "float32"}
     train, test = (
-        twostage.embed(**given[name], **features, output=options.work / f"study1-{name}.h5")
+        twostage.embed(**given[name], **STUDY_FEATURES, output=options.work / f"study1-{name}.h5")
         for name in ("isic2016", "isic2016-test")
     )
 

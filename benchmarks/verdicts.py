@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
-from measuring import arguments, datasets, parse, table
+from measuring import STUDY_FEATURES, arguments, datasets, parse, table
 
 import twostage
 
@@ -107,7 +107,9 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=10, help=f"for each of the {len(SETTINGS)} settings")
     parser.add_argument("--first-seed", type=int, default=1000)
     options = parse(parser)
-    cache = twostage.embed(**datasets(options.data)["ham_lesions"], output=options.work / "ham_lesions.h5")
+    cache = twostage.embed(
+        **datasets(options.data)["ham_lesions"], **STUDY_FEATURES, output=options.work / "ham_lesions.h5"
+    )
     lesions = cache.features, np.array(cache.dataset.classes)[cache.dataset.labels], cache.groups
     tasks = [(setting, options.first_seed + run) for run in range(options.runs) for setting in SETTINGS]
     outcomes = np.array(Parallel(-1)(delayed(outcome)(*task, lesions) for task in tasks), float)

@@ -29,7 +29,7 @@ def converted(backbone: Backbone) -> Path:
     digest = hashlib.sha256(repr(backbone).encode())
     for name in ("layers", "lesion", "networks", "own/keras_files" if backbone.origin else backbone.architecture):
         digest.update((Path(__file__).parent / f"{name}.py").read_bytes())
-    path = user_cache() / f"{backbone.name}-{digest.hexdigest()[:16]}.tflite"
+    path = user_cache() / f"{'own' if backbone.origin else backbone.name}-{digest.hexdigest()[:16]}.tflite"
     if not path.exists():
         with locked(path):
             if not path.exists():

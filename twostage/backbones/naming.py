@@ -18,7 +18,8 @@ def embedder_named(backbone: StrPath) -> Embedder:
 
     It has one view, or a cache's views.
     """
-    path, name = Path(backbone), str(backbone).strip()
+    path = Path(backbone)
+    name = path.as_posix().strip()
     if name.lower().startswith(_TIMM):
         from twostage.backbones.own.timm_models import timm_backbone
 
