@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import twostage
+from twostage.report.svg import Axis
 from twostage.heads.mlp import Mlp
 from twostage.heads.table import HEADS
 
@@ -49,3 +50,9 @@ def test_long_rankings_are_shortened_and_no_candidate_is_lost(compared):
     assert "<i>" not in page and r"=\textless{}i\textgreater{}\_50\%" in tex and tex.isascii()
     assert "We compared 4 techniques" in Path(compared, "methods.md").read_text()
     assert Path(twostage.redraw(compared, output="again"), "report.html").read_text() == page
+
+
+def test_long_names_of_caches_can_be_told_apart_in_a_figure():
+    names = [f"isic2016-train-{backbone}-lesion, mlp" for backbone in ("dinov2-small", "dinov2-base", "mobilenetv2")]
+    labels = Axis.rows(names).ticks.values()
+    assert all(word in label for word, label in zip(("-sm", "-ba", "mobile"), labels, strict=True))

@@ -39,9 +39,7 @@ def features(embedder: Mapping[str, Any]) -> str:
         return f"imported features ({embedder['weights']}, {embedder['width']:,} for each image)"
     details = [f"weights {embedder['weights'][:12]}", f"input: {embedder['preprocessing']}"]
     if embedder["views"] > 1:
-        details.append(f"{embedder['views']} flipped and turned views")
-    if embedder.get("precision") == "int8":
-        details.append("run in eight bits")
+        details.append(f"{embedder['views']} {'flipped and ' * (embedder['views'] == 8)}turned views")
     if embedder.get("precision") == INT8:
         details.append("run with eight-bit weights")
     if embedder.get("fine_tuned_on"):

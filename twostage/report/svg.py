@@ -1,8 +1,10 @@
 """A small plotting library: one pair of axes and a legend, as SVG that needs no style sheet."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -92,6 +94,14 @@ def _fitted(text: str, room: float, most: int = 80) -> str:
     return cut
 
 
+def _without_shared_start(names: Sequence[str]) -> Sequence[str]:
+    """Return labels without the words that all start with, if any is too long. Cutting would lose what differs."""
+    shared = re.match(r".*[-_/ ]", commonprefix(list(names)))
+    if not shared or len(set(names)) < 2 or max(map(text_width, names)) <= _WIDEST_LABEL:
+        return names
+    return [f"…{name[shared.end() :]}" for name in names]
+
+
 class Axis(NamedTuple):
     """A range, from the left or the bottom, with labels at some values."""
 
@@ -119,6 +129,7 @@ class Axis(NamedTuple):
     @classmethod
     def rows(cls, names: Sequence[str], title: str = "", *, grid: bool = True) -> Self:
         """Return an axis with name `i` at `i`, from the top down."""
+        names = _without_shared_start(names)
         labels: dict[float, str] = {i: _fitted(name, _WIDEST_LABEL) for i, name in enumerate(names)}
         return cls(len(names) - 0.5, -0.5, labels, title, grid)
 
