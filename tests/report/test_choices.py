@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import twostage
-from twostage.report.svg import Axis
 from twostage.heads.mlp import Mlp
 from twostage.heads.table import HEADS
+from twostage.report.svg import Axis
 
 AWKWARD = "=<i>_50%"
 

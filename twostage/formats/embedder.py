@@ -22,7 +22,7 @@ class Origin:
     kind: str
     """`timm`, `keras` or `tflite`."""
     location: str = field(compare=False)
-    """The file of weights, or `REPOSITORY@REVISION/FILE` on the hub. The digest, not the place, identifies them."""
+    """The file of weights, or `hf://REPOSITORY@REVISION/FILE`. The digest, not the place, identifies them."""
     size: int
     config: dict[str, Any] = field(default_factory=dict, hash=False)
     """For timm: the `architecture`, its `model_args`, and the `mean` and `std` of its input."""

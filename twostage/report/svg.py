@@ -4,7 +4,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -96,10 +95,11 @@ def _fitted(text: str, room: float, most: int = 80) -> str:
 
 def _without_shared_start(names: Sequence[str]) -> Sequence[str]:
     """Return labels without the words that all start with, if any is too long. Cutting would lose what differs."""
-    shared = re.match(r".*[-_/ ]", commonprefix(list(names)))
-    if not shared or len(set(names)) < 2 or max(map(text_width, names)) <= _WIDEST_LABEL:
+    if len(set(names)) < 2 or max(map(text_width, names)) <= _WIDEST_LABEL:
         return names
-    return [f"…{name[shared.end() :]}" for name in names]
+    starts = (names[0][: mark.end()] for mark in re.finditer("[-_/ ]", names[0]))
+    shared = max((len(start) for start in starts if all(name.startswith(start) for name in names)), default=0)
+    return [f"…{name[shared:]}" for name in names] if shared else names
 
 
 class Axis(NamedTuple):
