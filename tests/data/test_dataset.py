@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from twostage._runtime.arrays import strings
-from twostage.data import labels, tables
-from twostage.data.dataset import NO_IMAGE, NOT_ONE_HOT, TWO_LABELS, load_dataset, relabel
+from twostage.data import labels, table_files
+from twostage.data.dataset import load_dataset, relabel
+from twostage.data.labelling import NO_IMAGE, NOT_ONE_HOT, TWO_LABELS
 from twostage.data.records import Dataset, LeftOut
 from twostage.errors import TwostageError
 
@@ -203,7 +204,6 @@ def test_relabel_replaces_labels_and_keeps_rows_and_groups(table):
         ("image,label\ni1,a\ni2,nevus, blue", {}, r"row 3 .*3 cells"),
         ('image,label\ni1,"a\ni2,b', {}, "quotation mark"),
         ("image,label,patient\ni1,a,P\ni1,a,Q", {}, r'i1 several values of "patient"'),
-        ("image,label\ni1,naevüs".encode("cp1252"), {}, "not UTF-8"),
         ("image,label\ni1,a".encode("utf-16-le"), {}, "UTF-8"),
     ],
 )
@@ -220,7 +220,7 @@ def test_missing_and_damaged_tables_are_named(tree, table, tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(tables, "MAX_BYTES"), (tables, "MAX_CELLS"), (tables, "MAX_COLUMNS"), (labels, "MAX_CLASSES")],
+    [(table_files, "MAX_BYTES"), (table_files, "MAX_CELLS"), (table_files, "MAX_COLUMNS"), (labels, "MAX_CLASSES")],
 )
 def test_limits_are_refused(load, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)

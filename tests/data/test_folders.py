@@ -97,3 +97,33 @@ def test_a_missing_or_empty_folder_is_named(tree):
         load_dataset([root / "absent"])
     with pytest.raises(TwostageError, match=r"no images in .*root"):
         load_dataset([root])
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("a/near/1.jpg a/far/2.jpg b/near/3.jpg b/far/4.jpg", "a a b b"),
+        ("mel/1.jpg mel/nv/2.jpg nv/3.jpg", "mel mel nv"),
+        ("mel/x/1.jpg nv/x/2.jpg", "mel nv"),
+        ("+/1.jpg -/2.jpg", "+ -"),
+        ("paris/mel/1.jpg paris/nv/2.jpg rome/mel/3.jpg rome/nv/4.jpg", "mel nv mel nv"),
+        ("test/a/1.jpg train/a/2.jpg train/b/3.jpg", "a a b"),
+    ],
+)
+def test_named_folders_are_the_classes_unless_they_plainly_hold_them(tree, files, expected):
+    assert names(load_dataset(sorted(tree(*files.split()).iterdir()))) == expected.split()
+
+
+def test_class_folders_that_are_named_in_several_parts_keep_the_split(tree):
+    dataset = load_dataset(sorted(tree("test/a/1.jpg", "train/a/2.jpg", "train/b/3.jpg").glob("*/*")))
+    assert (names(dataset), dataset.metadata[SPLIT_COLUMN].tolist()) == (["a", "a", "b"], ["test", "train", "train"])
+
+
+def test_folders_of_copies_inside_class_folders_are_pooled(tree):
+    assert names(load_dataset([tree("a/1.jpg", "a/aug/2.jpg", "b/3.jpg", "b/aug/4.jpg")])) == ["a", "a", "b", "b"]
+
+
+def test_a_file_is_a_mask_only_beside_its_image(tree):
+    kept = ["a.jpg", "a_lesion.jpg", "b_lesion.png", "masks/c.png"]
+    root = tree(*kept, "a_lesion.bmp", "x/a_mask.jpg", "masks/a.png")
+    assert load_dataset([root]).paths.tolist() == [str(root / name) for name in kept]

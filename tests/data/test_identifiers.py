@@ -268,7 +268,7 @@ def test_merged_cells_saved_as_csv_are_pointed_out(load, notices):
 
 def test_a_table_among_the_images_gives_ids_and_metadata_but_no_labels(tree, table):
     root = tree(*(f"{part}/{n}.jpg" for part in ("test", "train") for n in (1, 2)))
-    table("file_name,patient_id,sex,label\n1.jpg,P,f,mel\n2.jpg,Q,m,nv", "root/test/metadata.csv")
+    table("image,patient_id,sex,label\n1.jpg,P,f,mel\n2.jpg,Q,m,nv", "root/test/metadata.csv")
     table("id,patient_id\n1,R\n2,P", "root/train/info.csv")
     dataset = load_dataset([root])
     assert dataset.patients.tolist() == ["P", "Q", "R", "P"]
@@ -328,7 +328,7 @@ def test_a_list_given_with_either_set_pairs_their_images(tree, table):
 @pytest.mark.parametrize("ids", [{"image": FILES}, {}])
 def test_ids_in_a_table_of_features_link_and_are_no_features(table, name, ids):
     columns = {name: [7001 + n for n in TRIPLES], "label": [0, 1] * 12, "f0": np.arange(24) / 7, "f1": [0.5] * 24}
-    features, dataset = read_features(table(csv(ids | columns)))
+    features, dataset, *_ = read_features(table(csv(ids | columns)))
     assert (features.shape, groups(relabel(dataset, labels=None))) == ((24, 2), TRIPLES)
 
 

@@ -133,3 +133,16 @@ def test_real_files_read_in_threads_give_the_reference_pixels(real):
     with ThreadPoolExecutor(4) as pool:
         pictures = pool.map(partial(read_image, size=224), map(str, files))
     assert max(map(distance, (picture.pixels for picture in pictures), reference)) < 1
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("form", ["a.png", "a.tif", "raw.tif", "alpha.png"])
+def test_colour_of_any_depth_in_a_16_bit_file_has_its_full_brightness(form, bits):
+    import cv2
+
+    pixels = np.random.default_rng(0).integers(256, size=(32, 32, 3))
+    deep = np.round(pixels * (2**bits - 1) / 255).astype(np.uint16)[..., ::-1]
+    if form == "alpha.png":
+        deep = np.dstack([deep, np.full((32, 32), 65535, np.uint16)])
+    cv2.imwrite(form, deep, [cv2.IMWRITE_TIFF_COMPRESSION, 1] if form == "raw.tif" else [])
+    assert np.abs(read_image(form, 32).pixels - pixels).max() <= 1

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import twostage
-from twostage.data.dataset import NO_IMAGE
 from twostage.data.folders import find_images
+from twostage.data.labelling import NO_IMAGE
 from twostage.report.checklist import checklist
 
 

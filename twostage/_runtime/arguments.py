@@ -4,6 +4,7 @@ A parameter's name means the same in every function, so one table says how each 
 """
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Set
 from functools import wraps
@@ -14,10 +15,13 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from twostage._runtime.open_files import let_go
 from twostage.errors import ArgumentError
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+
+_TABLE = re.compile(r"\.(csv|tsv|txt|xls[xm]|jsonl?|ndjson|parquet)$", re.IGNORECASE)
 
 
 def _checked(value: Any, kinds: Any) -> Any:
@@ -80,6 +84,10 @@ def _paths(value: Any) -> list[Path]:
     return paths
 
 
+def _tables(value: Any) -> list[Path]:
+    return list(map(_path, _in_order(value)))
+
+
 def _merges(value: Any) -> dict[str, list[str] | str]:
     pairs = _checked(value, Mapping).items()
     return {_name(name): str(members) if isinstance(members, str) else _names(members) for name, members in pairs}
@@ -121,15 +129,16 @@ def _splitter(value: Any) -> Any:
 
 
 _KINDS: list[tuple[Callable[[Any], Any], str, str]] = [
-    (_path, "a path", "backbone cache file from_report labels metadata model output report source test"),
+    (_path, "a path", "backbone cache file from_report model output report source test"),
     (_paths, "one or more paths", "images inputs"),
+    (_tables, "one or more paths", "labels metadata"),
     (_whole, "a whole number", "batch_size epochs folds hidden jobs repeats seed views"),
     (_real, "a number", "gamma lr specificity"),
     (_flag, "True or False", "all_rows leaky learning_curve overwrite"),
     (_text, "text", "name scheduler"),
     (_word, "text", "engine format head precision rank_by recipe unit"),
     (_name, "a name", "group_column id_column label_column positive split_column"),
-    (_names, "one or more names", "by drop_class run"),
+    (_names, "one or more names", "by drop_class keep_class run"),
     (_heads, "names or scikit-learn classifiers", "heads"),
     (_splitter, "a scikit-learn splitter, such as GroupKFold(5), or pairs of row numbers", "cv"),
     (_merges, 'a dict such as {"malignant": ["MEL", "BCC"]}', "merge"),
@@ -148,6 +157,13 @@ def converted(name: str, value: Any, *, several: bool = False) -> Any:
         return None if value is None else read(value)
     except TypeError:
         raise ArgumentError(f"it must be {wanted}, not {value!r:.80}.", name) from None
+
+
+def _names_files(name: str, value: Any) -> bool:
+    """Tell paths from data. Only `labels` may be several, and a list of them is known by its extensions."""
+    if name != "labels" or not isinstance(value, list | tuple):
+        return isinstance(value, str | bytes | os.PathLike)
+    return all(isinstance(item, os.PathLike) or (isinstance(item, str) and _TABLE.search(item)) for item in value)
 
 
 def command(
@@ -169,9 +185,12 @@ def command(
                     if parameter.default is parameter.empty:
                         raise ArgumentError("it is required, and cannot be None.", name)
                     value = parameter.default
-                is_array = name in arrays and not isinstance(value, str | bytes | os.PathLike)
+                is_array = name in arrays and not _names_files(name, value)
                 given.arguments[name] = value if is_array else converted(name, value, several=name in several)
-            return function(*given.args, **given.kwargs)
+            try:
+                return function(*given.args, **given.kwargs)
+            finally:
+                let_go()
 
         return call
 
@@ -180,7 +199,7 @@ def command(
 
 def _changed_options(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
     options = [p for p in signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY and p.name != "overwrite"]
-    return {p.name: given[p.name] for p in options if given[p.name] not in (converted(p.name, p.default), {})}
+    return {p.name: given[p.name] for p in options if given[p.name] not in (converted(p.name, p.default), {}, [])}
 
 
 def command_line(function: Callable[..., Any], paths: Iterable[Path], given: Mapping[str, Any]) -> str:

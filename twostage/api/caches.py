@@ -12,30 +12,36 @@ from twostage._runtime.machine import threads_for
 from twostage._runtime.messages import log
 from twostage._runtime.outputs import protect_inputs
 from twostage.api.common import (
+    Names,
     Paths,
     as_list,
     name_of,
     open_cache,
+    open_test,
     output_folder,
+    table_options,
 )
 from twostage.errors import ArgumentError, blaming
 from twostage.formats import cache as caches
 from twostage.formats import hdf5
 from twostage.formats import model as models
 from twostage.formats.cache import Cache
+from twostage.formats.embedder import Embedder
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from twostage._runtime.arrays import Strings
     from twostage.auditing.findings import Audit
+    from twostage.data.records import Dataset
 
 
 @command()
 def embed(
     images: Paths,
     *,
-    labels: StrPath | None = None,
-    metadata: StrPath | None = None,
+    labels: Paths | None = None,
+    metadata: Paths | None = None,
     backbone: StrPath | None = None,
     views: int | None = None,
     precision: str = "auto",
@@ -43,6 +49,7 @@ def embed(
     id_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    keep_class: Names = (),
     engine: str = "auto",
     scheduler: str | None = None,
     overwrite: bool = False,
@@ -52,11 +59,13 @@ def embed(
     Parameters
     ----------
     images : path, paths or Cache
-        Image files, and folders that hold them. Or one cache, which is given other `labels` and needs no image files.
-    labels : path, optional
-        A CSV, TSV or xlsx table of labels. Without it, folder names are the classes.
-    metadata : path, optional
-        A second table, with lesion and patient ids, age and so on.
+        Image files, and folders or zip, HDF5, .npz and Parquet files that hold them. Or one cache, which is given
+        other `labels` and needs no image files.
+    labels : path or paths, optional
+        CSV, TSV, xlsx, JSON Lines or Parquet tables of labels. Without them, the labels that come with the images are
+        used: class folders, an archive's own, or Roboflow's and Hugging Face's tables.
+    metadata : path or paths, optional
+        Further tables, with lesion and patient ids, age and so on.
     backbone : str, path, Model or Cache, optional
         A preset such as "resnet50", "timm:NAME", a .keras or .tflite file, or a model or cache whose backbone to use.
         By default, a new cache gets "mobilenetv2-lesion" and an existing one keeps its own.
@@ -67,9 +76,12 @@ def embed(
     output : path, optional
         The cache. By default it is cache/NAME.h5, after the first of `images`, or the cache that was given.
     id_column, label_column : str, optional
-        The columns of image ids and of labels, where they are not found by their names.
+        The columns of image ids and of labels, where they are not found by their names. "A,B" names several columns
+        of images, or one-hot columns.
     group_column : str, optional
         Further id columns whose values must not cross a split, as "A,B". "no:C" says that column C is no id.
+    keep_class : str or list of str
+        Labels such as "unknown" and "Unlabeled" that are classes. By default they mean that an image has no label.
     engine : {"auto", "litert", "compiled"}
         By default, LiteRT on a CPU and the compiled network on a GPU.
     scheduler : str, optional
@@ -88,35 +100,34 @@ def embed(
     >>> cache.features.shape
     (960, 2088)
     """
+    tables = table_options(locals())
     from twostage.auditing.corrections import given_back
     from twostage.auditing.relabelling import relabel_cache
+    from twostage.data.archives import on_disk
     from twostage.data.dataset import load_dataset, relabel
     from twostage.embedding.choosing import embedder_for
     from twostage.embedding.stage import update_cache
 
-    sources = as_list(images)
-    tables: dict[str, Any] = {
-        "labels": labels,
-        "metadata": metadata,
-        "id_column": id_column,
-        "label_column": label_column,
-        "group_column": group_column,
-    }
-    if len(sources) == 1 and hdf5.looks_like(sources[0]) and not sources[0].is_dir():
+    sources, table_files = as_list(images), [*as_list(labels), *as_list(metadata)]
+    if len(sources) == 1 and caches.names_a_cache(sources[0]):
         if not labels:
             raise ArgumentError(f"{sources[0]} is not an image. To give a cache other labels, add --labels.", "images")
         if (backbone, views, precision) != (None, None, "auto"):
             message = "a cache keeps its --backbone, --views and --precision. To change them, name its images."
             raise ArgumentError(message, "images")
         path = Path(output or sources[0])
-        protect_inputs(path, [labels, metadata])
-        return relabel_cache(
-            sources[0], path, lambda rows: given_back(relabel(rows, **tables), sources[0]), overwrite=overwrite
-        )
+        protect_inputs(path, table_files)
+        tables["keep_class"] += caches.stored_classes(sources[0])
+
+        def relabelled(rows: Dataset, hashes: Strings) -> Dataset:
+            return given_back(relabel(rows, **tables, hashes=hashes), sources[0])
+
+        return relabel_cache(sources[0], path, relabelled, overwrite=overwrite)
     path = Path(output or caches.FOLDER / f"{name_of(sources[0])}.h5")
     embedder = embedder_for(path, backbone, views, precision, engine, scheduler)
+    tables["keep_class"] += () if overwrite else caches.stored_classes(path)
     dataset = given_back(load_dataset(sources, **tables), path)
-    protect_inputs(path, [labels, metadata, backbone, *(dataset.paths if overwrite else ())])
+    protect_inputs(path, [*table_files, backbone, *set(map(on_disk, dataset.paths if overwrite else ()))])
     if len(dataset.classes) == 1:
         log.warning(
             f"Every labelled image is {dataset.classes[0]}. That can be predicted or tested, but not trained on."
@@ -131,15 +142,16 @@ def embed(
 def import_features(
     file: StrPath | ArrayLike | Mapping[str, ArrayLike],
     *,
-    labels: StrPath | ArrayLike | None = None,
+    labels: Paths | ArrayLike | None = None,
     ids: ArrayLike | None = None,
     groups: ArrayLike | None = None,
-    metadata: StrPath | None = None,
+    metadata: Paths | None = None,
     name: str = "unnamed",
     output: StrPath | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    keep_class: Names = (),
     overwrite: bool = False,
 ) -> Cache:
     """Make a cache of features from any other model.
@@ -148,17 +160,17 @@ def import_features(
     ----------
     file : path, array of shape (images, width), or dict
         A table, the features themselves, or an .npz archive or a dict with the keys features, ids, labels and groups.
-    labels : path or array, optional
-        A table of labels, or a label for each row.
+    labels : path, paths or array, optional
+        Tables of labels, or a label for each row.
     ids, groups : array, optional
         A name for each row, and a value that rows share if they must stay on one side of a split.
-    metadata : path, optional
-        A second table, with lesion and patient ids, age and so on.
+    metadata : path or paths, optional
+        Further tables, with lesion and patient ids, age and so on.
     name : str
         The model that made the features. Caches of different names are never mixed.
     output : path, optional
         The cache. By default it is in cache/, and is called after the file, or after `name` for an array.
-    id_column, label_column, group_column, overwrite
+    id_column, label_column, group_column, keep_class, overwrite
         As for `embed`.
 
     Returns
@@ -173,27 +185,32 @@ def import_features(
     """
     from twostage.auditing.corrections import given_back
     from twostage.data.dataset import relabel
-    from twostage.data.features import read_features
+    from twostage.data.features import NamedColumns, read_features
     from twostage.embedding.stage import import_cache
 
-    source, table = file if isinstance(file, Path) else None, labels if isinstance(labels, Path) else None
+    source = file if isinstance(file, Path) else None
+    are_tables = isinstance(labels, list) and all(isinstance(item, Path) for item in labels)
+    label_tables, other_tables = as_list(labels if are_tables else ()), as_list(metadata)
     path = Path(output or caches.FOLDER / f"{source.stem if source else name.replace('/', '-')}.h5")
-    protect_inputs(path, [source, table, metadata])
-    arrays = {"labels": None if table else labels, "ids": ids, "groups": groups}
+    protect_inputs(path, [source, *label_tables, *other_tables])
+    arrays = {"labels": None if are_tables else labels, "ids": ids, "groups": groups}
     with blaming("file"):
-        features, dataset = read_features(
+        imported = read_features(
             source or (file if isinstance(file, Mapping) else {"features": file}),
+            NamedColumns(id_column, label_column, group_column),
             **{key: values for key, values in arrays.items() if values is not None},
         )
     dataset = relabel(
-        dataset,
-        labels=table,
-        metadata=metadata,
-        id_column=id_column,
+        imported.dataset,
+        labels=label_tables,
+        metadata=other_tables,
+        id_column=None if imported.has_named_ids else id_column,
         label_column=label_column,
         group_column=group_column,
+        keep_class=[*as_list(keep_class), *(() if overwrite else caches.stored_classes(path))],
     )
-    return import_cache(given_back(dataset, path), features, name, path, overwrite=overwrite)
+    embedder = Embedder.imported(name, imported.features.shape[1], imported.columns)
+    return import_cache(given_back(dataset, path), imported.features, embedder, path, overwrite=overwrite)
 
 
 @command()
@@ -262,7 +279,7 @@ def audit(
     from twostage.evaluation.cohorts import Cohort
     from twostage.experiment.audit_fits import fitted_findings
 
-    source, tested = open_cache(cache), open_cache(test, "test") if test else None
+    tested = open_test(test, source := open_cache(cache))
     if output:
         from twostage.report.audit_folder import require_audit_folder, write_audit
 

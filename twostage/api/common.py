@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,15 @@ Paths = StrPath | Iterable[StrPath]
 Names = str | Iterable[str]
 
 
+def table_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a command's arguments that say how its images are labelled and linked."""
+    names = "labels", "metadata", "id_column", "label_column", "group_column", "keep_class"
+    return {name: given[name] for name in names if name in given}
+
+
 def as_list(converted: Any) -> list[Any]:
     """Return an argument that `@command` has made a list, under the type that it now has."""
-    return list(converted)
+    return list(converted or ())
 
 
 def name_of(path: Path) -> str:
@@ -34,6 +40,10 @@ def name_of(path: Path) -> str:
 def open_cache(path: StrPath | None, parameter: str = "cache") -> Cache:
     with blaming(parameter):
         return caches.read_cache(Path(path or caches.only_cache()))
+
+
+def open_test(path: StrPath | None, cache: Cache) -> Cache | None:
+    return open_cache(path, "test").in_order_of([cache.embedder]) if path else None
 
 
 def open_model(path: StrPath) -> Model:

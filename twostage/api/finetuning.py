@@ -13,6 +13,7 @@ from twostage.api.common import (
     name_of,
     publish,
     report_folder,
+    table_options,
 )
 from twostage.errors import ArgumentError
 from twostage.formats import results as stored
@@ -24,11 +25,12 @@ from twostage.formats.results import Results
 def finetune(
     images: Paths,
     *,
-    labels: StrPath | None = None,
-    metadata: StrPath | None = None,
+    labels: Paths | None = None,
+    metadata: Paths | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    keep_class: Names = (),
     backbone: str = "resnet50",
     run: Names = "balanced",
     recipe: str = "tuned",
@@ -47,7 +49,7 @@ def finetune(
 
     Parameters
     ----------
-    images, labels, metadata, id_column, label_column, group_column
+    images, labels, metadata, id_column, label_column, group_column, keep_class
         As for `embed`.
     backbone : str
         A preset, such as "resnet50" or "mobilenetv2".
@@ -99,15 +101,8 @@ def finetune(
         raise ArgumentError("--backbone names a model that is fine-tuned already. Start from resnet50 or mobilenetv2.")
     settings = recipe_named(recipe, BACKBONE_RECIPES, epochs=epochs, lr=lr, batch_size=batch_size)
     protocol = SplitProtocol(split=split, column=split_column, seed=seed)
-    folder = report_folder(output, f"{name_of(sources[0])}-finetune", [labels, metadata])
-    dataset = load_dataset(
-        sources,
-        labels=labels,
-        metadata=metadata,
-        id_column=id_column,
-        label_column=label_column,
-        group_column=group_column,
-    )
+    folder = report_folder(output, f"{name_of(sources[0])}-finetune", [*as_list(labels), *as_list(metadata)])
+    dataset = load_dataset(sources, **table_options(given))
     # This loads Keras, which is slow, so it comes after the checks above.
     from twostage.finetuning.stage import compare_runs
 

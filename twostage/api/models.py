@@ -18,6 +18,7 @@ from twostage.api.common import (
     as_list,
     open_cache,
     open_model,
+    open_test,
 )
 from twostage.errors import ArgumentError
 from twostage.formats import model as models
@@ -120,9 +121,7 @@ def train(
     candidate, classes = select(source, followed, technique, heads_named([head], "head")[0] if head else None, given)
     settings = recipe_named(recipe) if recipe else candidate.recipe
     candidate = replace(candidate, recipe=settings.changed(epochs=epochs, lr=lr, batch_size=batch_size, hidden=hidden))
-    held_out = held_out_from(
-        source, sweeps, open_cache(test, "test") if test else None, split_column, all_rows=all_rows
-    )
+    held_out = held_out_from(source, sweeps, open_test(test, source), split_column, all_rows=all_rows)
     experiment = prepare(with_joined_links(source, sweeps), classes, protocol, threads, held_out=held_out)
     model = train_model(experiment, candidate, sensitivity or {}, path)
     with locked(path):
@@ -136,7 +135,7 @@ def predict(
     model: StrPath,
     inputs: Paths,
     *,
-    labels: StrPath | None = None,
+    labels: Paths | None = None,
     output: StrPath | None = None,
     format: str = "table",
     merge: Mapping[str, Any] | None = None,
@@ -152,8 +151,8 @@ def predict(
     model : path or Model
     inputs : path, paths or Cache
         Image files and folders, or one cache.
-    labels : path, optional
-        A table of labels. Without it, class folders or the cache's own labels are used.
+    labels : path or paths, optional
+        Tables of labels. Without them, class folders or the cache's own labels are used.
     output : path, optional
         A CSV file to write.
     format : {"table", "isic"}
@@ -183,7 +182,7 @@ def predict(
         raise ArgumentError(f'--format cannot be "{format}". Choose {" or ".join(inference.FORMATS)}.')
     loaded, sources = open_model(model), as_list(inputs)
     if output:
-        protect_inputs(Path(output), [model, labels, *sources])
+        protect_inputs(Path(output), [model, *as_list(labels), *sources])
         require_replaceable(Path(output), inference.require_predictions, overwrite=overwrite)
     images = read_inputs(loaded, sources, engine, labels=labels, id_column=id_column, label_column=label_column)
     predicted = inference.predict(loaded, images, merge or {}, labels_given=bool(labels))

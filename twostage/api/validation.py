@@ -26,8 +26,8 @@ def evaluate(
     model: StrPath,
     inputs: Paths,
     *,
-    labels: StrPath | None = None,
-    metadata: StrPath | None = None,
+    labels: Paths | None = None,
+    metadata: Paths | None = None,
     merge: Mapping[str, Any] | None = None,
     by: Names = (),
     specificity: float = 0.9,
@@ -48,10 +48,10 @@ def evaluate(
     model : path or Model
     inputs : path, paths or Cache
         Image files and folders, or one cache.
-    labels : path, optional
-        A table of labels. Without it, class folders or the cache's own labels are used.
-    metadata : path, optional
-        A second table, with lesion and patient ids, age and so on.
+    labels : path or paths, optional
+        Tables of labels. Without them, class folders or the cache's own labels are used.
+    metadata : path or paths, optional
+        Further tables, with lesion and patient ids, age and so on.
     merge : dict, optional
         As for `predict`.
     by : str or list of str
@@ -88,7 +88,9 @@ def evaluate(
     from twostage.report import require_own_folder
 
     loaded, sources = open_model(model), as_list(inputs)
-    folder = report_folder(output, _default_name(model, sources), [model, labels, metadata, *sources])
+    folder = report_folder(
+        output, _default_name(model, sources), [model, *as_list(labels), *as_list(metadata), *sources]
+    )
     request = validation.Request(
         model=loaded,
         sources=sources,

@@ -6,7 +6,6 @@ The table is read as any other label table is. Its headings and image names are 
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,8 +21,8 @@ from twostage.data.linking import over
 from twostage.data.names import column_key, folded, image_key
 from twostage.data.packed_ids import GROUP_COLUMN, pack, unpack
 from twostage.data.records import Dataset
-from twostage.errors import ArgumentError, TwostageError
-from twostage.formats.cache import describe_cache
+from twostage.errors import ArgumentError
+from twostage.formats.cache import stored_classes
 
 _LABEL, _SUGGESTED, _FOUND = "label", "audit_suggests", columns.AUDIT_NOTES
 _HELPER_KEYS = column_key(_SUGGESTED), column_key(_FOUND)
@@ -114,16 +113,10 @@ def corrections_table(dataset: Dataset, suggestions: Mapping[str, str], notes: M
     return text.encode("utf-8-sig")  # Without the mark, Excel misreads accents.
 
 
-def _classes_in(cache: Path | None) -> tuple[str, ...]:
-    with suppress(TwostageError):
-        return tuple(describe_cache(cache, check=False)["classes"]) if cache else ()
-    return ()
-
-
 def _with_classes(dataset: Dataset, cache: Path | None) -> Dataset:
     """Return the classes unescaped and in the order of the cache, on which the folds and the heads depend."""
     names = tidy(strings([*map(_unescaped, dataset.classes), ""])[dataset.labels])
-    known = _classes_in(cache)
+    known = stored_classes(cache) if cache else ()
     new = sorted(set(names) - {"", *known})
     if known and new:
         log.warning(f"The corrections add classes that {cache} did not have: {columns.listing(new)}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from twostage._runtime.arrays import Strings
 from twostage._runtime.files import locked
 from twostage._runtime.messages import log
 from twostage._runtime.outputs import require_replaceable
@@ -22,11 +23,13 @@ def _without_tables(dataset: Dataset) -> Dataset:
     return replace(dataset, patients=blank, lesions=blank, links=blank, metadata=split)
 
 
-def relabel_cache(source: Path, output: Path, read_tables: Callable[[Dataset], Dataset], *, overwrite: bool) -> Cache:
-    """Write a cache's features with the labels, ids and metadata that `read_tables` gives its rows."""
+def relabel_cache(
+    source: Path, output: Path, read_tables: Callable[[Dataset, Strings], Dataset], *, overwrite: bool
+) -> Cache:
+    """Write a cache's features with the labels, ids and metadata that `read_tables` gives its rows and their hashes."""
     with locked(output):
         old = read_cache(source, with_absent=True)
-        dataset = read_tables(_without_tables(old.dataset))
+        dataset = read_tables(_without_tables(old.dataset), old.fingerprints.hashes)
 
         def check(path: Path) -> None:
             replaced = old if path.samefile(source) else cache_of_embedder(old.embedder, path)

@@ -21,6 +21,7 @@ def fetch(**given: Any) -> None:
 @options.command(api.embed)
 @click.argument("images", nargs=-1, required=True)
 @options.tables
+@options.keep_class
 @click.option(
     "--backbone",
     metavar="NAME|FILE",
@@ -38,7 +39,8 @@ def fetch(**given: Any) -> None:
 def embed(**given: Any) -> None:
     """Run a frozen backbone over images, and cache the features.
 
-    A cache in place of IMAGES is given other --labels, such as the corrections.csv of `audit -o`.
+    IMAGES are image files, folders, or zip, HDF5, .npz and Parquet files of images.
+    A cache in their place is given other --labels, such as the corrections.csv of `audit -o`.
     """
     text.show(*text.cache_lines(describe_cache(api.embed(**given).path, check=False)))
 
@@ -46,6 +48,7 @@ def embed(**given: Any) -> None:
 @options.command(api.import_features)
 @click.argument("file")
 @options.tables
+@options.keep_class
 @click.option("--name", help="The model that made them. Caches of different names are never mixed.")
 @options.output("CACHE", "cache/NAME.h5")
 @options.overwrite

@@ -65,14 +65,19 @@ engine = click.option(
     help="LiteRT on a CPU, compiled on a GPU.",
 )
 labels = together(
-    click.option("--labels", metavar="FILE", help="A CSV, TSV or xlsx label table. Without it, class folders."),
+    click.option("--labels", metavar="FILE", multiple=True, help="A label table. Repeatable.  [default: the folders]"),
     click.option("--id-column", metavar="C", help="The column of image ids, if it is not found."),
     click.option("--label-column", metavar="C", help="The column of labels, if it is not found."),
 )
 tables = together(
     labels,
-    click.option("--metadata", metavar="FILE", help="A second table, with lesion and patient ids, age and so on."),
+    click.option(
+        "--metadata", metavar="FILE", multiple=True, help="A table of patient ids, age and so on. Repeatable."
+    ),
     click.option("--group-column", metavar="A,B", help="Further id columns. no:C says that column C is no id."),
+)
+keep_class = click.option(
+    "--keep-class", metavar="CLASS", multiple=True, help="Take a label such as unknown for a class. Repeatable."
 )
 merge = click.option(
     "--merge", metavar="NAME=A,B", multiple=True, callback=pairs(str), help="Merge classes. Repeatable."

@@ -77,6 +77,7 @@ def redraw(**given: Any) -> None:
 @options.command(api.finetune)
 @click.argument("images", nargs=-1, required=True)
 @options.tables
+@options.keep_class
 @click.option("--backbone", help="resnet50 or mobilenetv2.")
 @click.option("--run", help="original, augmented, focal, augmented-focal, balanced, or all.")
 @options.recipe

@@ -1,15 +1,19 @@
 """What a table's columns are for, judged by their names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 
+from twostage._runtime.arrays import Strings
 from twostage.data.names import column_key
 from twostage.data.tables import Table, unnamed
 from twostage.errors import ArgumentError
 
 # Each pattern is matched against a whole `column_key`.
 IMAGE = re.compile(r"(image|img|isic|file|photo|picture)s?(id|name|file|filename|path)?|path")
+MASK = re.compile(
+    r".*(mask|segmentation|annotation|superpixel)s?(id|name|file|filename|path)?|(seg|gt|roi)(path|file)?"
+)
 ID = re.compile(r"(sample|case)?(id|name)s?|sample")
 LABEL = re.compile(
     r"(true|class)?(labels?|class(es)?|targets?|category|dx|diagnosis|diagnostic)(name|id|idx|index|code|\d+)?"
@@ -36,7 +40,7 @@ METADATA, LINKED = "metadata: ", "linked by: "
 """What an audit's corrections put before the heading of a column whose role is settled: metadata, or a kind of id."""
 AUDIT_NOTES = "audit_found"
 
-_INDEX = re.compile(r"|index|idx|row|no|level0")
+_INDEX = re.compile(r"|index|idx|row|no|(index)?level0")
 _ROLES = (IMAGE, ID, LABEL, PATIENT_OR_LESION, NUMBERED_IMAGE)
 
 
@@ -48,7 +52,9 @@ def named(table: Table, *patterns: re.Pattern[str]) -> list[str]:
 def is_heading(cell: str, given: Iterable[str | None] = ()) -> bool:
     """Tell whether a cell is a usual column name, or one that the user gave."""
     key = column_key(cell)
-    return any(role.fullmatch(key) for role in _ROLES) or any(name and column_key(name) == key for name in given)
+    return any(role.fullmatch(key) for role in _ROLES) or any(
+        column_key(name) == key for names in given if names for name in (names, *names.split(","))
+    )
 
 
 def is_settled(heading: str) -> bool:
@@ -67,6 +73,16 @@ def index_columns(table: Table) -> list[str]:
         leading = names[:1] if len(names) > 2 and first in counts else []
     candidates = (name for name in names if name in leading or _INDEX.fullmatch(column_key(name)))
     return [name for name in candidates if all(map(str.isdigit, table.columns[name]))]
+
+
+def file_names_in(columns: Mapping[str, Strings]) -> list[str] | None:
+    """Return the file names in the first column that is headed like an image's and gives each row its own."""
+    for heading, values in columns.items():
+        if IMAGE.fullmatch(column_key(heading)) or ID.fullmatch(column_key(heading)):
+            names = [value.replace("\\", "/").rpartition("/")[2] for value in values]
+            if len(set(names) - {"", ".", ".."}) == len(names):
+                return names
+    return None
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

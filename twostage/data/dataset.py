@@ -1,7 +1,8 @@
 """Image folders and label tables in, one Dataset out."""
 
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,36 +11,37 @@ from twostage._runtime.arrays import Strings, strings
 from twostage._runtime.files import StrPath
 from twostage._runtime.messages import log
 from twostage.data import columns
-from twostage.data.folders import find_images, folder_classes, folder_splits
+from twostage.data.class_folders import folder_classes, folder_splits
+from twostage.data.folders import Found, find_images
 from twostage.data.id_columns import field_of
-from twostage.data.joining import join_tables
-from twostage.data.labels import Labels, column_labels, encode, find_labels, tidy
+from twostage.data.joining import Tables, is_metadata, join_tables
+from twostage.data.labelling import label_sources, with_labels, with_split_of_tables, without_unknown
+from twostage.data.labels import encode, tidy
 from twostage.data.linking import Answers, choose_ids, find_ids, over, with_ids
-from twostage.data.matching import Match
+from twostage.data.matching import Match, Role
 from twostage.data.names import column_key
-from twostage.data.records import SPLIT_COLUMN, Dataset, LeftOut
+from twostage.data.records import SPLIT_COLUMN, Dataset
 from twostage.data.tables import Table
-from twostage.errors import TwostageError, blaming
-
-NO_IMAGE = "a label without an image"
-TWO_LABELS = "the labels of an id that has several"
-NOT_ONE_HOT = "a table row that marks several classes or none"
+from twostage.errors import blaming
 
 _OWN_IDS = "their rows"
+
+TablePaths = StrPath | Iterable[StrPath] | None
 
 
 def load_dataset(
     images: Sequence[StrPath],
     *,
-    labels: StrPath | None = None,
-    metadata: StrPath | None = None,
+    labels: TablePaths = None,
+    metadata: TablePaths = None,
     id_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
+    keep_class: Collection[str] = (),
     parameter: str = "images",
     ask: bool = True,
 ) -> Dataset:
-    """Return a row for each image file, in the order of their paths, labelled by the table or by class folders.
+    """Return a row for each image file, in the order of their paths, labelled by tables or by class folders.
 
     `parameter` is what an error calls `images`. `ask` is as for `relabel`.
     """
@@ -50,8 +52,8 @@ def load_dataset(
     if any(splits):
         counts = ", ".join(f"{part or 'outside them'} {count:,}" for part, count in Counter(splits).items())
         log.info(f'Split folders, kept as the column "{SPLIT_COLUMN}": {counts}.')
-    names = blank if labels or label_column else tidy(strings(folder_classes(found.folders)))
-    codes, classes = encode(names, "the folders")
+    by_folder, remark = (blank, None) if labels or label_column else folder_classes(found.folders)
+    codes, classes = encode(tidy(strings(by_folder)), "the folders")
     dataset = Dataset(
         ids=strings(found.ids),
         paths=strings(found.paths),
@@ -70,44 +72,69 @@ def load_dataset(
         id_column=id_column,
         label_column=label_column,
         group_column=group_column,
-        found_tables=found.tables,
+        keep_class=[*keep_class, *{chain[0] for chain in found.folders}],
+        found=found,
+        if_not_relabelled=remark,
         ask=ask,
     )
+
+
+def _texts(paths: TablePaths) -> list[str]:
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths or ())]
 
 
 def relabel(
     dataset: Dataset,
     *,
-    labels: StrPath | None,
-    metadata: StrPath | None = None,
+    labels: TablePaths,
+    metadata: TablePaths = None,
     id_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
-    found_tables: Sequence[str] = (),
+    keep_class: Collection[str] = (),
+    hashes: Strings | None = None,
+    found: Found | None = None,
+    if_not_relabelled: tuple[int, str] | None = None,
     ask: bool = True,
 ) -> Dataset:
-    """Return the same rows joined to the tables. A label table replaces all labels; other columns add to the old.
+    """Return the same rows joined to the tables. Label tables replace all labels; other columns add to the old.
 
-    `found_tables` lie among the images. A command without --group-column cannot `ask` whether a column holds ids,
-    and leaves the rows' own columns as they were judged before.
+    `found` has the tables that came with the images. `if_not_relabelled` is a level and a message to log. A command
+    without --group-column cannot `ask` whether a column holds ids, and leaves the rows' own columns as they were.
     """
-    paths, headings = {"labels": labels, "metadata": metadata}, [label_column, *(group_column or "").split(",")]
-    matches, pairs = join_tables(dataset, paths, found_tables, id_column, headings)
+    tables = Tables(
+        labels=_texts(labels),
+        metadata=_texts(metadata),
+        found=found.tables if found else (),
+        packed=found.packed_tables if found else (),
+        id_column=id_column,
+        label_column=label_column,
+        group_column=group_column,
+    )
+    joined = join_tables(dataset, tables, hashes)
     own = [_own_columns(dataset)] if ask and dataset.metadata.keys() - {SPLIT_COLUMN} else []
-    answers = Answers.read(group_column, [match.table for match in matches + own])
-    dataset, label_table, label_names = _labelled(dataset, matches, label_column, answers, from_first=bool(labels))
-    found = []
-    for match in matches + own:
-        taken = [*columns.index_columns(match.table), *(label_names if match.table is label_table else ())]
+    answers = Answers.read(group_column, [match.table for match in joined.matches + own])
+    if sources := label_sources(dataset, joined.matches + own, label_column, answers):
+        dataset = with_labels(dataset, sources)
+    elif if_not_relabelled:
+        log.log(*if_not_relabelled)
+    dataset = without_unknown(dataset, keep_class)
+    label_names = {id(match.table): found_labels.columns for match, found_labels in sources}
+    matches = [m for m in joined.matches if m.role is not Role.OFFERED or id(m.table) in label_names or is_metadata(m)]
+    matches += own
+    id_columns = []
+    for match in matches:
+        taken = [*columns.index_columns(match.table), *label_names.get(id(match.table), ())]
         free = [name for name in match.table.columns if name not in taken or column_key(name) in answers.wanted]
-        found += find_ids(match, free, answers, len(dataset))
-    chosen = choose_ids(dataset, found, answers, ask=ask)
-    extra = dict(dataset.metadata)
-    # The label table goes last, so that its values win.
-    for match in reversed(matches + own):
+        id_columns += find_ids(match, free, answers, dataset.ids)
+    chosen = choose_ids(dataset, id_columns, answers, ask=ask)
+    own_labels = [name for match in own for name in label_names.get(id(match.table), ())]
+    extra = {name: values for name, values in dataset.metadata.items() if name not in own_labels}
+    # The label tables go last, so that their values win.
+    for match in reversed(matches):
         ids = [column.name for column in chosen if column.table is match.table]
-        _add_metadata(extra, match, label_names if match.table is label_table else [], ids, answers, len(dataset))
-    dataset = replace(with_ids(dataset, chosen, answers, pairs), metadata=extra)
+        _add_metadata(extra, match, label_names.get(id(match.table), []), ids, answers, len(dataset))
+    dataset = with_split_of_tables(replace(with_ids(dataset, chosen, answers, joined.pairs), metadata=extra), sources)
     if dataset.classes and len(unlabelled := dataset.ids[dataset.labels < 0]):
         log.warning(f"No label for {len(unlabelled):,} of {len(dataset):,} images (such as {unlabelled[0]}).")
     return dataset
@@ -134,42 +161,6 @@ def _own_columns(dataset: Dataset) -> Match:
     """Return the columns that came with imported features, as one more table."""
     table = Table("the features", dataset.metadata | {_OWN_IDS: dataset.ids})
     return Match(table, _OWN_IDS, np.arange(len(dataset)))
-
-
-def _labelled(
-    dataset: Dataset, matches: list[Match], label_column: str | None, answers: Answers, *, from_first: bool
-) -> tuple[Dataset, Table | None, list[str]]:
-    """Return the dataset with the labels of the named column or the first table, and the table and columns used."""
-    if label_column:
-        table, name = columns.locate([match.table for match in matches], label_column, "--label-column")
-        match, labels = next(match for match in matches if match.table is table), column_labels(table, name)
-    elif from_first:
-        match = matches[0]
-        answered = [name for name in match.table.columns if column_key(name) in answers.wanted + answers.declined]
-        labels = find_labels(match.table, [match.column, *answered])
-    else:
-        return dataset, None, []
-    return _with_labels(dataset, match, labels), match.table, labels.columns
-
-
-def _with_labels(dataset: Dataset, match: Match, labels: Labels) -> Dataset:
-    names, disputes = match.spread(labels.values, len(dataset))
-    names[list(disputes)] = ""
-    names[[image for row, marked in labels.faults if (image := match.images[row]) >= 0 and marked != "none"]] = ""
-    ids = match.table.columns[match.column]
-    left_out = [item for item in dataset.left_out if item.reason not in (NO_IMAGE, TWO_LABELS, NOT_ONE_HOT)]
-    left_out += (LeftOut(name or "a blank id", NO_IMAGE) for name in sorted(set(ids[match.images < 0])))
-    left_out += (LeftOut(dataset.ids[image], TWO_LABELS, " and ".join(both)) for image, both in disputes.items())
-    left_out += sorted(
-        {LeftOut(ids[row], NOT_ONE_HOT, marked) for row, marked in labels.faults if match.images[row] >= 0}
-    )
-    codes, classes = encode(names, f"{match.table.name} ({columns.listing(labels.columns)})", labels.order)
-    if not classes:
-        raise TwostageError(
-            f"{match.table.name} gives none of these images a single label in {columns.listing(labels.columns)}. "
-            "Choose another column with --label-column, or give the table as --metadata."
-        )
-    return replace(dataset, labels=codes, classes=classes, left_out=tuple(left_out))
 
 
 def _log_columns(match: Match, labels: list[str], groups: list[str]) -> None:

@@ -1,11 +1,13 @@
 """Features computed elsewhere, from an .npz archive, a table or arrays in memory."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +19,8 @@ from twostage.data.id_columns import field_of, preferred_first, read_heading
 from twostage.data.labels import encode, tidy
 from twostage.data.names import group_key, number, shape
 from twostage.data.records import Dataset
-from twostage.data.tables import Table, read_chunks, unnamed
+from twostage.data.table_files import read_chunks
+from twostage.data.tables import Table, unnamed
 from twostage.errors import TwostageError, blaming
 
 _NPZ_FIELDS = {"ids": "ids", "labels": "labels", "groups": "links"}
@@ -26,7 +29,35 @@ _BLOCK = 8192
 Columns = dict[str, Strings]
 
 
-def read_features(source: StrPath | Mapping[str, Any], **given: Any) -> tuple[Floats, Dataset]:
+class NamedColumns(NamedTuple):
+    """What the user gave as --id-column, --label-column and --group-column. They may be in another table."""
+
+    ids: str | None = None
+    labels: str | None = None
+    groups: str | None = None
+
+
+class Imported(NamedTuple):
+    features: Floats
+    dataset: Dataset
+    columns: tuple[str, ...]
+    """The features' headings, if they have any."""
+    has_named_ids: bool
+    """Whether the ids are from the column that the user named."""
+
+
+class _Read(NamedTuple):
+    features: Floats
+    fields: Columns
+    metadata: Columns
+    columns: tuple[str, ...] = ()
+    has_named_ids: bool = False
+
+
+_NONE_NAMED = NamedColumns()
+
+
+def read_features(source: StrPath | Mapping[str, Any], named: NamedColumns = _NONE_NAMED, **given: Any) -> Imported:
     """Return float32 features, a row per image, and what their source says of those images.
 
     `source` is a file, or arrays under the keys of an .npz archive. `given` holds arrays that replace its own.
@@ -35,10 +66,12 @@ def read_features(source: StrPath | Mapping[str, Any], **given: Any) -> tuple[Fl
     # A value too large for float32 becomes infinite, and is refused below with its row.
     with np.errstate(over="ignore"):
         if isinstance(source, Mapping):
-            features, fields, metadata = _from_arrays(path, source)
+            read = _from_arrays(path, source)
+        elif Path(source).suffix.lower() in (".npz", ".npy"):
+            read = _read_npz(Path(source))
         else:
-            is_archive = Path(source).suffix.lower() in (".npz", ".npy")
-            features, fields, metadata = (_read_npz if is_archive else _read_table)(Path(source))
+            read = _read_table(Path(source), named)
+    features, fields = read.features, read.fields
     for key, values in given.items():
         with blaming(key):
             fields |= _fields(path, len(features), {key: values})
@@ -50,7 +83,7 @@ def read_features(source: StrPath | Mapping[str, Any], **given: Any) -> tuple[Fl
         strings(value if group_key(value) else "" for value in fields.get(field, blank))
         for field in ("patients", "lesions", "links")
     )
-    return features, Dataset(
+    dataset = Dataset(
         ids=ids,
         paths=blank,
         labels=labels,
@@ -58,8 +91,9 @@ def read_features(source: StrPath | Mapping[str, Any], **given: Any) -> tuple[Fl
         patients=patients,
         lesions=lesions,
         links=links,
-        metadata=metadata,
+        metadata=read.metadata,
     )
+    return Imported(features, dataset, read.columns, read.has_named_ids)
 
 
 def _made_up_ids(features: Floats) -> Strings:
@@ -80,11 +114,13 @@ def _check(path: object, features: Floats, ids: Strings) -> None:
         )
 
 
-def _read_npz(path: Path) -> tuple[Floats, Columns, Columns]:
+def _read_npz(path: Path) -> _Read:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             keys = archive.files
             arrays = {key: np.asarray(archive[key]) for key in ("features", *_NPZ_FIELDS) if key in keys}
+            for key in filter(_names_ids, keys):
+                arrays[key] = np.asarray(archive[key])
     except Exception as error:  # NumPy passes on whatever its zip and header readers raise.
         raise TwostageError(
             f"cannot read {path} as an .npz archive: {error}. "
@@ -93,21 +129,27 @@ def _read_npz(path: Path) -> tuple[Floats, Columns, Columns]:
     return _from_arrays(path, dict.fromkeys(keys) | arrays)
 
 
-def _from_arrays(path: object, source: Mapping[str, Any]) -> tuple[Floats, Columns, Columns]:
+def _names_ids(key: str) -> bool:
+    """Tell whether a further key, such as `patient_id`, may link rows."""
+    return key not in _NPZ_FIELDS and read_heading(key).is_id
+
+
+def _from_arrays(path: object, source: Mapping[str, Any]) -> _Read:
     keys = list(source)
     if "features" not in keys:
         raise TwostageError(
             f'{path} holds {columns.listing(keys) or "nothing"} but no "features". Save them under that key.'
         )
-    if ignored := [key for key in keys if key not in ("features", *_NPZ_FIELDS)]:
+    if ignored := [key for key in keys if key not in ("features", *_NPZ_FIELDS) and not _names_ids(key)]:
         log.warning(f"{path}: ignoring {columns.listing(ignored)}; the keys read are features, ids, labels and groups.")
     features = _array(path, "features", source["features"])
     if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
         raise TwostageError(
             f'{path}: "features" is {features.dtype} of shape {features.shape}. Save real numbers, one row per image.'
         )
-    fields = _fields(path, len(features), {key: source[key] for key in _NPZ_FIELDS if key in keys})
-    return np.ascontiguousarray(features, dtype=np.float32), fields, {}
+    fields = _fields(path, len(features), {key: source[key] for key in keys if key in _NPZ_FIELDS or _names_ids(key)})
+    metadata = {key: fields.pop(key) for key in keys if _names_ids(key)}
+    return _Read(np.ascontiguousarray(features, dtype=np.float32), fields, metadata)
 
 
 def _array(path: object, key: str, values: Any) -> Array:
@@ -126,7 +168,7 @@ def _fields(path: object, rows: int, given: Mapping[str, Any]) -> Columns:
                 f'{path}: "{key}" has shape {values.shape}, but there are {rows:,} rows of features. '
                 "Save one value per row."
             )
-    fields = {_NPZ_FIELDS[key]: _text(values) for key, values in arrays.items()}
+    fields = {_NPZ_FIELDS.get(key, key): _text(values) for key, values in arrays.items()}
     # -1 marks an unlabelled row, as in a cache, unless the labels are -1 and 1.
     if "labels" in fields and arrays["labels"].dtype.kind in "if" and (arrays["labels"] == 0).any():
         fields["labels"][arrays["labels"].ravel() == -1] = ""
@@ -140,12 +182,21 @@ def _text(values: Array) -> Strings:
     )
 
 
-def _read_table(path: Path) -> tuple[Floats, Columns, Columns]:
-    chunks = read_chunks(path, is_heading=columns.is_heading, is_id=lambda cell: False)
+def _read_table(path: Path, named: NamedColumns) -> _Read:
+    groups = re.sub(r"(?i)(^|,)\s*no:", r"\1", named.groups or "")
+    is_heading = partial(columns.is_heading, given=[named.ids, named.labels, groups])
+    chunks = read_chunks(path, is_heading=is_heading, is_id=lambda cell: False)
     first = next(chunks)
-    roles, numeric = _roles(first)
+    id_column = first.find(named.ids) if named.ids else None
+    linking = [name for group in (groups, *groups.split(",")) if group and (name := first.find(group))]
+    # These stay among the metadata, where the options find them.
+    label_columns = first.find_several(named.labels)
+    kept_back = {*linking, *label_columns} - {id_column}
+    rest = Table(first.name, {name: values for name, values in first.columns.items() if name not in kept_back})
+    roles, numeric = _roles(rest, id_column, has_labels=bool(label_columns))
     index = columns.index_columns(first)
-    text: dict[str, list[Strings]] = {name: [] for name in first.columns if name not in numeric and name not in index}
+    unkept = {*numeric, *index} - {*kept_back, id_column}
+    text: dict[str, list[Strings]] = {name: [] for name in first.columns if name not in unkept}
     blocks: list[Floats] = []
     for chunk in chain([first], chunks):
         blocks.append(_numbers(chunk, numeric, roles.get("ids"), sum(map(len, blocks))))
@@ -158,12 +209,13 @@ def _read_table(path: Path) -> tuple[Floats, Columns, Columns]:
     chosen = "".join(f'; {role.replace("links", "groups")} from "{name}"' for role, name in roles.items())
     kept = f"; not features: {columns.listing(metadata)}" if metadata else ""
     log.info(f'{path}: {len(numeric):,} features, from "{numeric[0]}" to "{numeric[-1]}"{chosen}{kept}.')
-    return features, {role: whole[name] for role, name in roles.items()}, metadata
+    headings = () if all(map(unnamed, numeric)) else tuple(numeric)
+    return _Read(features, {role: whole[name] for role, name in roles.items()}, metadata, headings, bool(id_column))
 
 
-def _roles(table: Table) -> tuple[dict[str, str], list[str]]:
+def _roles(table: Table, id_column: str | None, *, has_labels: bool) -> tuple[dict[str, str], list[str]]:
     """Return the columns that fill a Dataset's fields, and the feature columns, judged by the first rows."""
-    ids = columns.named(table, columns.IMAGE) + columns.named(table, columns.ID)
+    ids = [*filter(None, [id_column]), *columns.named(table, columns.IMAGE), *columns.named(table, columns.ID)]
     # A column "y" of fractions is a coordinate.
     labels = [name for name in columns.named(table, columns.LABEL) if not _has_fractions(table.columns[name])]
     links = columns.named(table, columns.GROUP)
@@ -177,13 +229,19 @@ def _roles(table: Table) -> tuple[dict[str, str], list[str]]:
             f"{table.name} has no columns of numbers to use as features. Check that it is the right file."
         )
     # A case may have several images.
-    ids = [name for name in ids if read_heading(name).kind != "case" or _are_distinct(table.columns[name])]
+    ids = [
+        name
+        for name in ids
+        if name == id_column or read_heading(name).kind != "case" or _are_distinct(table.columns[name])
+    ]
     ids = ids or [name for name in words if _are_distinct(rest[name])][:1]
+    labels = [] if has_labels else labels
     if len(labels) > 1:
         raise TwostageError(
-            f"{table.name} has several columns that could be the label: {columns.listing(labels)}. Keep only one."
+            f"{table.name} has several columns that could be the label: {columns.listing(labels)}. "
+            "Choose one with --label-column."
         )
-    if not labels and len(others := [name for name in words if name not in ids]) == 1:
+    if not (labels or has_labels) and len(others := [name for name in words if name not in ids]) == 1:
         labels = others
     roles = {role: names[0] for role, names in (("ids", ids), ("labels", labels), ("links", links)) if names}
     for name in preferred_first(table.columns):
@@ -232,5 +290,6 @@ def _refuse_codes(path: Path, features: Floats, names: list[str]) -> None:
     if codes:
         raise TwostageError(
             f"{path} has only whole numbers in {columns.listing(codes)}, as an id, a label or a group would. "
-            'Head such a column "id", "label" or "group", remove it, or begin its heading with "feature".'
+            "Name such a column with --id-column, --label-column or --group-column, remove it, "
+            'or begin its heading with "feature".'
         )

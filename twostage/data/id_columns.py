@@ -60,7 +60,7 @@ _CODE = re.compile(r"[^\W\d_]{1,12}[-_ #/]?\d+([-_/]?[a-z]?\d+)*|\d+([-_]\d+)+|(
 _DATE = re.compile(r"(19|20)\d\d([-_/]?[01]\d([-_/]?[0-3]\d)?)?|\d\d?[-_/](\d\d?|[a-z]{3})[-_/]\d\d(\d\d)?")
 _RANGE = re.compile(r"\d{1,3}-\d{1,3}[a-z]*")
 _FEW = 5
-_USUAL_SIZE = 20
+USUAL_SIZE = 20
 """The most images that share an id on average, unless there are many ids."""
 
 
@@ -175,7 +175,7 @@ def _words(name: str) -> list[str]:
 
 def _judge_repeating(kind: str, counts: Counter[str]) -> Verdict:
     """Judge a column that is named like an id. A few large groups are more likely to be categories."""
-    small = counts.total() <= _USUAL_SIZE * len(counts)
+    small = counts.total() <= USUAL_SIZE * len(counts)
     are_words = all(len(key) > 2 and not any(map(str.isdigit, key)) for key in counts)
     if are_words and (len(counts) <= 3 or kind in _OCCASIONS):
         return Verdict.IGNORE
@@ -197,7 +197,7 @@ def _may_be_codes(values: Strings) -> bool:
 
 def _look_like_ids(keys: list[str], counts: Counter[str]) -> bool:
     """Tell whether codes or whole numbers repeat as ids do, and not as categories, dates or measurements."""
-    if not _FEW <= len(counts) < len(keys) or (len(keys) > _USUAL_SIZE * len(counts) and len(counts) < 10 * _FEW):
+    if not _FEW <= len(counts) < len(keys) or (len(keys) > USUAL_SIZE * len(counts) and len(counts) < 10 * _FEW):
         return False
     if all(map(_DATE.fullmatch, counts)):
         return False

@@ -11,7 +11,9 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from twostage._runtime.arrays import Array, Pixels
+from twostage.data import archives
 from twostage.data.acquisition import acquisition_of
+from twostage.data.depth import grey_or_rgb, has_deep_colour, with_low_bytes
 from twostage.data.duplicates.keypoints import appearances_of
 from twostage.data.resizing import resized
 from twostage.data.signatures import SIGNATURE
@@ -105,11 +107,9 @@ def _digest(content: bytes) -> str:
 
 def _content(path: str) -> bytes:
     try:
-        with io.FileIO(path) as file:
-            if file.seek(0, io.SEEK_END) > MAX_BYTES:
-                raise UnreadableImage(f"larger than the limit of {MAX_BYTES // 10**6} MB")
-            file.seek(0)
-            content = file.readall()
+        content = archives.read_file(path, MAX_BYTES)
+    except archives.TooLarge as error:
+        raise UnreadableImage(f"larger than the limit of {MAX_BYTES // 10**6} MB") from error
     except OSError as error:
         raise UnreadableImage((error.strerror or str(error)).lower()) from error
     if not content:
@@ -129,10 +129,11 @@ def _decode(content: bytes, size: int) -> tuple[Image.Image, float, Image.Image,
     # A progressive JPEG is held at full size even when it is decoded at a reduced one.
     held = width * height if source.info.get("progressive") else source.width * source.height
     with _large_turn if held > _LARGE_PIXELS else nullcontext():
+        is_deep = source.format != "JPEG" and has_deep_colour(source)
         source.load()
-        image = resized(
-            _eight_bit(source), size, Image.Resampling.BICUBIC, drafted[1] if drafted else (0, 0, *source.size)
-        )
+        plain = grey_or_rgb(with_low_bytes(source, content) if is_deep else source)
+        image = resized(plain, size, Image.Resampling.BICUBIC, drafted[1] if drafted else (0, 0, *source.size))
+        del plain
         aspect, orientation = source.width / source.height, _orientation(source)
         if image is not source:
             source.close()
@@ -148,24 +149,6 @@ def _orientation(image: Image.Image) -> int:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Damaged EXIF does not harm the pixels.
         return 1
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Return the image in mode L or RGB. Pillow's own conversion clips deep images and ignores transparency."""
-    if image.mode[0] in "IF":
-        values = np.array(image, dtype=np.float32)
-        np.nan_to_num(values, copy=False, posinf=0, neginf=0)
-        top = float(values.max())
-        # The depth in use is not recorded: 12-bit cameras write 16-bit files, and floats run to 1 or to 255.
-        white = next((white for white in (1, 255, 4095, 65535) if top < 2 * white), top)
-        values *= 255 / white
-        return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
-    if image.has_transparency_data:
-        layer = image if image.mode == "RGBA" else image.convert("RGBA")
-        backdrop = Image.new("RGB", image.size)
-        backdrop.paste(layer, mask=layer)
-        return backdrop
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
 def _thumbnail(grey: Image.Image, aspect: float) -> Pixels:

@@ -13,6 +13,7 @@ from twostage.data import columns
 from twostage.data.file_names import patient_and_lesion
 from twostage.data.id_columns import (
     CASES,
+    USUAL_SIZE,
     Verdict,
     field_of,
     judge,
@@ -30,6 +31,7 @@ from twostage.data.tables import Table
 from twostage.errors import ArgumentError, TwostageError
 
 _DECLINED = "no:"
+_ROW = "table row"
 
 
 class Answers(NamedTuple):
@@ -60,15 +62,16 @@ class IdColumn(NamedTuple):
     verdict: Verdict = Verdict.USE
 
 
-def find_ids(match: Match, names: list[str], answers: Answers, count: int) -> list[IdColumn]:
+def find_ids(match: Match, names: list[str], answers: Answers, ids: Strings) -> list[IdColumn]:
     """Return those of the named columns that hold ids, or may."""
-    table, found = match.table, []
+    table, found, count = match.table, [], len(ids)
     # An image that has several rows would make every column repeat.
     images = table.columns[match.column].tolist()
     rows = np.sort(np.fromiter(dict(zip(images, range(len(images)), strict=True)).values(), np.int64))
     for name in preferred_first(names):
         wanted, is_main = column_key(name) in answers.wanted, field_of(name) != "links"
-        if column_key(name) in answers.declined or (name == match.column and not (wanted or is_main)):
+        names_images = name == match.column and match.file_rows is None
+        if column_key(name) in answers.declined or (names_images and not (wanted or is_main)):
             continue
         verdict = Verdict.USE if wanted else judge(name, table.columns[name][rows])
         if verdict is Verdict.IGNORE:
@@ -80,7 +83,19 @@ def find_ids(match: Match, names: list[str], answers: Answers, count: int) -> li
             )
         values = _spread_ids(match, name, count, strict=(wanted or is_main) and not match.found)
         found.append(IdColumn(table, name, values, verdict))
-    return found
+    return found + _row_ids(match, ids)
+
+
+def _row_ids(match: Match, ids: Strings) -> list[IdColumn]:
+    """Return an id that the images of one row share, unless each row describes so many that it must be a class."""
+    if match.file_rows is None:
+        return []
+    rows, images = match.file_rows[match.images >= 0], match.images[match.images >= 0]
+    _, first, row_numbers = np.unique(rows, return_index=True, return_inverse=True)
+    if not len(first) < len(rows) <= USUAL_SIZE * len(first):
+        return []
+    by_row = Match(Table(match.table.name, {_ROW: ids[images[first]][row_numbers]}), _ROW, images)
+    return [IdColumn(match.table, _ROW, _spread_ids(by_row, _ROW, len(ids), strict=False))]
 
 
 def choose_ids(dataset: Dataset, found: list[IdColumn], answers: Answers, *, ask: bool) -> list[IdColumn]:
@@ -89,7 +104,7 @@ def choose_ids(dataset: Dataset, found: list[IdColumn], answers: Answers, *, ask
     chosen: list[IdColumn] = []
     doubtful: list[IdColumn] = []
     for column in found:
-        if column_key(column.name) in answers.wanted or field_of(column.name) != "links":
+        if column_key(column.name) in answers.wanted or field_of(column.name) != "links" or column.name == _ROW:
             chosen.append(column)
         elif not _follows_class(column, dataset) and _owner(column.values, owners) is None:
             (chosen if column.verdict is Verdict.USE else doubtful).append(column)
@@ -100,7 +115,8 @@ def choose_ids(dataset: Dataset, found: list[IdColumn], answers: Answers, *, ask
         raise ArgumentError(_question(doubtful, answers), "group_column")
     if doubtful:
         log.warning(f"{columns.listing(c.name for c in doubtful)} may hold ids, but is not used to link images.")
-    return chosen
+    others = [column.values for column in chosen if column.name != _ROW]
+    return [c for c in chosen if c.name != _ROW or not any(_adds_nothing(c.values, other) for other in others)]
 
 
 def with_ids(dataset: Dataset, chosen: list[IdColumn], answers: Answers, pairs: list[Pair]) -> Dataset:

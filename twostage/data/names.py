@@ -6,21 +6,27 @@ from collections.abc import Collection
 
 IMAGE_SUFFIXES = frozenset({"jpg", "jpeg", "jpe", "jfif", "png", "tif", "tiff", "bmp", "gif", "webp"})
 UNSUPPORTED_SUFFIXES = frozenset({"dcm", "heic", "heif", "avif", "jp2", "jxl", "dng", "cr2", "nef", "ppm", "pgm"})
-TABLE_SUFFIXES = frozenset({"csv", "tsv", "xlsx", "xlsm"})
+TABLE_SUFFIXES = frozenset({"csv", "tsv", "xlsx", "xlsm", "jsonl", "ndjson", "parquet"})
 PLACEHOLDERS = frozenset(
     {"", "-", "--", ".", "?", "-1", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "unk", "unknown", "missing"}
 )
 """What people write where a patient, lesion or group is not known."""
 
-_FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+MARKS = frozenset("x×✓✔✗✘")
+"""What people write in a cell to tick it."""
+
+_FLAGS = dict.fromkeys(("", "0", "false", "no"), False) | dict.fromkeys(("1", "true", "yes", *MARKS), True)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019 \xa0\u202f])\d{3}(\1\d{3})*")
 _WHOLE_NUMBER = re.compile(r"([-+]?\d+)[.,]0+")
 _SCIENTIFIC = re.compile(r"-?\d([.,]\d+)?[eE][-+]0\d")
 
 
 def plain(text: str) -> str:
-    """Return the text with single spaces, and a whole number without the decimals that spreadsheets and NumPy add."""
+    """Return the text with single spaces, and a whole number without what spreadsheets and NumPy add to it."""
     text = " ".join(text.split())
+    if "," in text and _THOUSANDS.fullmatch(text):
+        return text.replace(",", "")
     if _SCIENTIFIC.fullmatch(text):
         text = str(number(text))
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
@@ -36,7 +42,7 @@ def group_key(text: str) -> str:
 
     Spreadsheets drop a number's leading zeros and add separators of thousands, so neither counts.
     """
-    key = text if text.isascii() and text.isdigit() else folded(plain(_without_thousands(text)))
+    key = text if text.isascii() and text.isdigit() else folded(plain(text))
     if key.isdigit():
         return key.lstrip("0") or "0"
     return "" if key in PLACEHOLDERS else key
@@ -47,13 +53,22 @@ def group_keys(values: Collection[str]) -> list[str]:
     return list(map({value: group_key(value) for value in set(values)}.__getitem__, values))
 
 
-def _without_thousands(text: str) -> str:
-    return text.replace(",", "") if "," in text and _THOUSANDS.fullmatch(text) else text
+def whole_numbers(values: Collection[str]) -> dict[str, str]:
+    """Return the digits of the cells that are whole numbers with separators of thousands, or with three decimals.
+
+    The rest of the column tells which: 1.000 is a thousand beside 999, and 1,000 is one beside 0,000.
+    """
+    distinct = set(values) - {""}
+    grouped = [value for value in distinct if value[-4:-3] and not value.isalnum() and _GROUPED.fullmatch(value)]
+    if grouped and all(map(_WHOLE_NUMBER.fullmatch, distinct)) and not all(map(_THOUSANDS.fullmatch, distinct)):
+        return {value: value[:-4] for value in grouped}
+    are_whole = grouped and all(value.isdigit() or _GROUPED.fullmatch(value) for value in distinct)
+    return {value: re.sub(r"\D", "", value) for value in grouped} if are_whole else {}
 
 
 def flag(text: str) -> bool | None:
-    """Return what a cell such as 1, 0.0, TRUE or a blank says, or None for other text."""
-    return _FLAGS.get(folded(plain(text)))
+    """Return what a cell such as 1, 0.0, TRUE, X or a blank says, or None for other text."""
+    return _FLAGS.get(folded(plain(text.replace(",", "."))))
 
 
 def is_flag(text: str) -> bool:

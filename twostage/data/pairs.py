@@ -44,7 +44,7 @@ def read_pairs(table: Table, names: list[str], lookup: ImageLookup, ids: Strings
     files = [
         strings(
             ids[image] if image >= 0 else group_key(cell) and bare_name(cell)
-            for cell, image in zip(table.columns[name], lookup.images(table, name), strict=True)
+            for cell, image in zip(table.columns[name], lookup.images(table.columns[name], table.name), strict=True)
         )[wanted]
         for name in names
     ]

@@ -1,5 +1,6 @@
 """What is known of a set of images apart from their features."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -95,6 +96,12 @@ def parts_of(values: Strings) -> Strings:
     """Return `train`, `validation`, `test` or a blank for each value of a split column."""
     parts = {value: PART_NAMES.get(value.strip().lower(), "") for value in set(values)}
     return strings(map(parts.__getitem__, values))
+
+
+def part_named_in(name: str) -> str:
+    """Return the one part of a split that a name such as `train-00001.parquet` mentions, or a blank."""
+    parts = {PART_NAMES[word] for word in re.findall(r"[^\W\d_]+", name.lower()) if word in PART_NAMES}
+    return parts.pop() if len(parts) == 1 else ""
 
 
 def split_columns(dataset: Dataset) -> list[str]:

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from twostage._runtime.arrays import Floats, Strings, strings
+from twostage._runtime.arrays import Floats, Strings
 from twostage._runtime.machine import cores
 from twostage._runtime.messages import log, progress
 from twostage._runtime.threads import reuse_freed_memory
 from twostage._runtime.workers import Pool, workers
 from twostage.backbones.engines import Engine, embed_files
 from twostage.backbones.presets import backbone_of
+from twostage.data.archives import on_disk, reading_order
 from twostage.data.images import THUMBNAIL, Picture, UnreadableImage, file_hash, read_images
 from twostage.data.records import Dataset, Fingerprints, LeftOut, announce
 from twostage.data.signatures import SIGNATURE
@@ -29,12 +30,12 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 
 
 def file_stamp(path: str, now: int) -> str:
-    """Return a file's size, times and inode, which change whenever it does.
+    """Return a file's size, times and inode, or its archive's, which change whenever it does.
 
     A file written just now gets none, since it could change again within one tick of the clock.
     """
     try:
-        status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time of a rerun)
+        status = os.stat(on_disk(path))  # noqa: PTH116 (a Path for each file would double the time of a rerun)
     except OSError:
         return ""
     settled = now - status.st_ctime_ns > _SETTLED_NANOSECONDS
@@ -52,7 +53,10 @@ def file_hashes(paths: Strings, stamps: Strings | None = None, old: Cache | None
             return (stamp and known.get((path, stamp))) or file_hash(path)
         return ""
 
-    return strings(map(hash_of, paths, [""] * len(paths) if stamps is None else stamps))
+    hashes = np.full(len(paths), "", object)
+    for row in reading_order(paths.tolist()):
+        hashes[row] = hash_of(paths[row], "" if stamps is None else stamps[row])
+    return hashes
 
 
 def _stream(
@@ -62,6 +66,7 @@ def _stream(
     if not paths:
         return
     reuse_freed_memory()
+    paths = [paths[row] for row in reading_order(paths)]
     runner = Engine(embedder, engine, len(paths), cores())
     remote = (paths[start : start + _REMOTE_BATCH] for start in range(0, len(paths), _REMOTE_BATCH))
     tasks = [(runner, share) for share in (remote if scheduler else runner.shares(paths))]
@@ -72,8 +77,8 @@ def _stream(
             bar.update(len(found))
 
 
-def _decoded(first: int, paths: list[str], size: int) -> list[tuple[int, Picture | str]]:
-    return list(enumerate(read_images(paths, size), first))
+def _decoded(rows: list[int], paths: list[str], size: int) -> list[tuple[int, Picture | str]]:
+    return list(zip(rows, read_images([paths[row] for row in rows], size), strict=True))
 
 
 def decoded(paths: list[str], size: int) -> Iterator[tuple[int, Picture | str]]:
@@ -81,11 +86,12 @@ def decoded(paths: list[str], size: int) -> Iterator[tuple[int, Picture | str]]:
     if not paths:
         return
     reuse_freed_memory()
+    order = reading_order(paths)
     with progress("Decoding", len(paths), "image") as bar:
         # A bounded run at a time, or decoded images would pile up in front of a slow reader.
         for start in range(0, len(paths), _DECODED_AT_ONCE):
             firsts = range(start, min(start + _DECODED_AT_ONCE, len(paths)), 8)
-            for found in Pool(cores()).run(_decoded, [(first, paths[first : first + 8], size) for first in firsts]):
+            for found in Pool(cores()).run(_decoded, [(order[first : first + 8], paths, size) for first in firsts]):
                 yield from found
                 bar.update(len(found))
 

@@ -1,5 +1,6 @@
 """What a rerun may replace in a cache without being told to."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from twostage.formats.embedder import Embedder
 def cache_of_embedder(embedder: Embedder, path: Path) -> Cache:
     """Return the cache at `path`, and refuse it if it holds other features."""
     old = read_cache(path, with_absent=True)
-    if not old.embedder.matches(embedder) or old.embedder.precision != embedder.precision:
+    if not old.embedder.matches(replace(embedder, columns=())) or old.embedder.precision != embedder.precision:
         raise TwostageError(f"{path} holds features from {old.embedder}, not from {embedder}.")
     return old
 

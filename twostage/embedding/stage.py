@@ -1,6 +1,5 @@
 """Writing a cache, and embedding only the images that it does not hold yet."""
 
-import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,7 +20,7 @@ from twostage.embedding.checkpoint import EmbeddingCheckpoint
 from twostage.embedding.images import embed_dataset, file_hashes, file_stamp
 from twostage.embedding.overwriting import cache_of_embedder, require_nothing_lost
 from twostage.errors import TwostageError
-from twostage.formats.cache import Cache, Embedded, table_arrays, write_cache
+from twostage.formats.cache import Cache, Embedded, row_hashes, table_arrays, write_cache
 from twostage.formats.embedder import Embedder
 
 
@@ -59,7 +58,12 @@ def _store(
 ) -> Cache:
     """Link the rows into groups and write the cache, unless nothing has changed."""
     is_same = old and len(absent) == len(old.absent) and old.embedder.attribute() == embedder.attribute()
-    if old and is_same and _is_unchanged(old, dataset, fingerprints, stamps):
+    if (
+        old
+        and is_same
+        and old.embedder.columns == embedder.columns
+        and _is_unchanged(old, dataset, fingerprints, stamps)
+    ):
         return old
     # A cache from before release 0.2 was never searched by keypoints.
     earlier = old.searched if old and not old.fingerprints.lacks_keypoints else None
@@ -115,11 +119,10 @@ def update_cache(
         return cache
 
 
-def import_cache(dataset: Dataset, features: Floats, name: str, output: Path, *, overwrite: bool) -> Cache:
+def import_cache(dataset: Dataset, features: Floats, embedder: Embedder, output: Path, *, overwrite: bool) -> Cache:
     """Write a cache of features that another program made. Identical rows count as copies."""
-    embedder = Embedder.imported(name, features.shape[1])
     features = np.ascontiguousarray(features)
-    hashes = strings(hashlib.sha256(row.data).hexdigest()[:32] for row in features)
+    hashes = row_hashes(features)
     fingerprints = Fingerprints.of(dataset, hashes, np.empty((len(dataset), 0, *THUMBNAIL), np.uint8))
     announce(dataset.left_out)
 

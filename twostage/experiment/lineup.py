@@ -58,9 +58,9 @@ def names_of(paths: Sequence[Path]) -> list[str]:
     ]
 
 
-def _surveyed(path: Path, classes: ClassOptions) -> tuple[Cache, Mask]:
-    """Return a cache without its features, and which rows' features are absurd."""
-    cache = read_cache(path)
+def _surveyed(path: Path, classes: ClassOptions, tested: Sequence[Cache] = ()) -> tuple[Cache, Mask]:
+    """Return a cache without its features, and which rows' features are absurd. It may be a test for some caches."""
+    cache = read_cache(path).in_order_of(one.embedder for one in tested)
     cohort, absurd = labelled(Cohort.of_cache(cache), classes.merge, classes.drop), np.zeros(len(cache.dataset), bool)
     absurd[cohort.rows] = find_absurd(cache.view_features, cohort.dataset.labels, cohort.rows)[0]
     warn_of_absurd(cache.dataset.ids[absurd], f"in {path} are left out for every cache")
@@ -82,7 +82,7 @@ def _seen(union: Union) -> Mask:
 
 def _tests_of(caches: Sequence[Cache], paths: Sequence[Path], classes: ClassOptions) -> tuple[Union, Cohort]:
     """Return the union of the caches' tests, in the caches' order, and the rows of it that can be scored."""
-    tests, absurd = zip(*(_surveyed(path, classes) for path in paths), strict=True)
+    tests, absurd = zip(*(_surveyed(path, classes, caches) for path in paths), strict=True)
     order = tests_in_order(caches, tests)
     union = Union.of([tests[at] for at in order])
     cohort = union.cohort(classes.merge)[0]
@@ -103,7 +103,7 @@ def _joined(union: Union, held_out: Mask, design: Design) -> Joined:
 
 
 def _reread(cache: Cache, rows: Ints) -> Floats:
-    again = read_cache(cache.path)
+    again = read_cache(cache.path).in_order_of([cache.embedder])
     if again.digest != cache.digest:
         raise TwostageError(f"{cache.path} changed during the sweep. Run it again.")
     return rows_of(again.view_features, rows)
@@ -160,7 +160,7 @@ def line_up(
     with blaming("cache"):
         cache = read_cache(paths[0])
     with blaming("test"):
-        test = read_cache(test_paths[0]) if test_paths else None
+        test = read_cache(test_paths[0]).in_order_of([cache.embedder]) if test_paths else None
     check_names([one.dataset for one in (cache, test) if one], classes.merge, classes.drop)
     protocol = protocol.following(cache.dataset).applied_to(cache.dataset.labels, cache.groups)
     experiment = prepare(cache, classes, protocol, threads, test=test, comparing=True)

@@ -3,14 +3,16 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Ints, Pixels, Strings, strings
+from twostage.data import archives
 from twostage.data.records import Dataset, EarlierSearch, Fingerprints, LeftOut, Links
 from twostage.errors import TwostageError
 from twostage.formats import hdf5
@@ -93,6 +95,19 @@ class Cache:
         """(N, width), the mean over views."""
         return mean_over_views(self.view_features)
 
+    def in_order_of(self, embedders: Iterable[Embedder]) -> "Cache":
+        """Return imported features with their columns in the order of the first embedder that has the same ones."""
+        for embedder in embedders:
+            if embedder.weights == self.embedder.weights and (order := embedder.order_in(self.embedder)):
+                features = np.ascontiguousarray(self.view_features[:, :, order])
+                return replace(
+                    self,
+                    embedder=replace(self.embedder, columns=embedder.columns),
+                    view_features=features,
+                    fingerprints=replace(self.fingerprints, hashes=row_hashes(features[:, 0])),
+                )
+        return self
+
     def require_source_of(self, output: Path, folder: Path, name: str, record: Mapping[str, Any]) -> None:
         """Refuse a report or model in `folder` unless it came from this cache, as it is now or as it once was.
 
@@ -101,6 +116,11 @@ class Cache:
         location = folder / record["cache_location"] if "cache_location" in record else Path(name)
         if record.get("cache_digest") != self.digest and location.resolve() != self.path.resolve():
             raise TwostageError(f"{output} was made from {os.path.normpath(location)}, and not from {self.path}.")
+
+
+def row_hashes(features: Floats) -> Strings:
+    """Return what imported rows are known by, in place of their files' hashes."""
+    return strings(hashlib.sha256(row.data).hexdigest()[:32] for row in features)
 
 
 def mean_over_views(view_features: Floats) -> Floats:
@@ -204,6 +224,18 @@ def describe_cache(path: Path, *, check: bool = True) -> dict[str, Any]:
             "left_out_counts": dict(Counter(item.reason for item in left_out)),
             "left_out": [item._asdict() for item in left_out],
         }
+
+
+def names_a_cache(path: Path) -> bool:
+    """Tell whether a path is meant as a cache, and not as images. An HDF5 file may be either."""
+    return hdf5.looks_like(path) and not path.is_dir() and not archives.is_archive(str(path))
+
+
+def stored_classes(path: Path) -> tuple[str, ...]:
+    """Return the classes of the cache at `path`, or none if there is no cache."""
+    with suppress(TwostageError), hdf5.reading(path, "cache") as file:
+        return tuple(file.array("classes"))
+    return ()
 
 
 def only_cache() -> Path:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from twostage._runtime.arrays import Array, Floats
+from twostage._runtime.arrays import Array, Floats, strings
 from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
 from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
@@ -45,11 +45,13 @@ class Embedder:
     """The images that the backbone was fine-tuned on."""
     tuned: dict[str, Floats] = field(default_factory=dict, compare=False, repr=False)
     """The weights of a fine-tuned backbone, which no hub could supply."""
+    columns: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The headings of features that were imported from a table."""
 
     @classmethod
-    def imported(cls, name: str, width: int) -> Self:
+    def imported(cls, name: str, width: int, columns: tuple[str, ...] = ()) -> Self:
         """Return the record of features that another program made."""
-        return cls(backbone=IMPORTED, weights=name, preprocessing="not known", views=1, width=width)
+        return cls(backbone=IMPORTED, weights=name, preprocessing="not known", views=1, width=width, columns=columns)
 
     def __str__(self) -> str:
         if self.backbone == IMPORTED:
@@ -64,12 +66,33 @@ class Embedder:
         The precision may differ, and so may the name of a user's own backbone.
         """
         name = self.backbone if self.origin else other.backbone
-        return self == replace(other, backbone=name, precision=self.precision)
+        return self == replace(other, backbone=name, precision=self.precision) and not self._column_fault(other)
+
+    def _column_fault(self, other: "Embedder") -> str:
+        """Return how the other's headings differ. Tables that share none can only be matched by position."""
+        ours, theirs = ([name.casefold() for name in one.columns] for one in (self, other))
+        if ours == theirs or set(ours).isdisjoint(theirs):
+            return ""
+        if lacking := sorted(set(ours) - set(theirs)):
+            return f'lacks the feature "{lacking[0]}" of'
+        extra = sorted(set(theirs) - set(ours))
+        return f'has a feature "{extra[0]}" that is not among those of' if extra else "has another order than"
+
+    def order_in(self, other: "Embedder") -> list[int] | None:
+        """Return where each of these features stands among the other's, if those are the same in another order."""
+        for key in (str, str.casefold):
+            places = {key(name): at for at, name in enumerate(other.columns)}
+            if len(places) == len(self.columns) and places.keys() == set(map(key, self.columns)):
+                order = [places[key(name)] for name in self.columns]
+                return order if order != sorted(order) else None
+        return None
 
     def require_same(self, other: "Embedder", mine: object, theirs: object) -> None:
         """Refuse `theirs` unless its features match those of `mine`, and say which options would."""
         if self.matches(other):
             return
+        if fault := self._column_fault(other):
+            raise TwostageError(f"{theirs} {fault} {mine}. Import tables with the same columns of features.")
         fix = self.how_to_match(mine)
         raise TwostageError(f"{theirs} holds features from {other}, but {mine} uses {self}. {fix}")
 
@@ -90,7 +113,8 @@ class Embedder:
     def arrays(self) -> dict[str, Array]:
         """Return the part of the record that is stored as arrays."""
         tuned = {f"backbone/{name}": values for name, values in self.tuned.items()}
-        return tuned | (fingerprint_arrays(self.seen, "seen/") if self.seen else {})
+        names = {"feature_names": strings(self.columns)} if self.columns else {}
+        return tuned | names | (fingerprint_arrays(self.seen, "seen/") if self.seen else {})
 
     @classmethod
     def read(cls, file: Reader) -> Self:
@@ -100,7 +124,8 @@ class Embedder:
         tuned = {name: file.array(f"backbone/{name}") for name in file.names("backbone")}
         if "origin" in described:
             described["origin"] = Origin(**described["origin"])
-        return cls(**described, seen=seen, tuned=tuned)
+        columns = tuple(file.array("feature_names")) if "feature_names" in file else ()
+        return cls(**described, seen=seen, tuned=tuned, columns=columns)
 
 
 def read_embedder(path: Path) -> Embedder:

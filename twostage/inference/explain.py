@@ -14,13 +14,14 @@ from twostage._runtime.threads import one_thread
 from twostage._runtime.workers import Pool
 from twostage.backbones.engines import Engine, at_fastest_precision
 from twostage.backbones.presets import backbone_of
+from twostage.data.archives import reading_order
 from twostage.data.folders import find_images
 from twostage.data.images import UnreadableImage, read_image
 from twostage.data.records import LeftOut, announce
 from twostage.data.views import views
 from twostage.embedding.images import UNREADABLE
 from twostage.errors import ArgumentError, TwostageError, blaming
-from twostage.formats import hdf5
+from twostage.formats.cache import names_a_cache
 from twostage.formats.model import Model
 from twostage.inference.evidence import evidence_map
 from twostage.inference.identity import model_digest
@@ -73,7 +74,7 @@ class _Evidence(NamedTuple):
 
 def _files(sources: list[Path]) -> tuple[list[str], list[str], list[LeftOut]]:
     """Return the ids and paths of the images, without the pictures of an earlier run that lie among them."""
-    if stored := next((source for source in sources if hdf5.looks_like(source)), None):
+    if stored := next((source for source in sources if names_a_cache(source)), None):
         raise ArgumentError(f"{stored} holds no pixels. Name image files or folders.", "images")
     with blaming("images"):
         found = find_images(sources)
@@ -101,7 +102,7 @@ def _evidence(model: Model, paths: list[str]) -> Iterator[tuple[int, _Evidence |
         return row, _Evidence(label, probability, unfamiliar, found, heatmap_png(pixels, found))
 
     with one_thread(), progress("Explaining", len(paths), "image") as bar:
-        for outcome in Pool(min(cores(), len(paths))).run(of_file, [(row,) for row in range(len(paths))]):
+        for outcome in Pool(min(cores(), len(paths))).run(of_file, [(row,) for row in reading_order(paths)]):
             yield outcome
             bar.update()
 

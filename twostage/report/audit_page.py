@@ -1,15 +1,13 @@
 """audit.html: what an audit found, as pictures, in one file that makes no requests."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from twostage._runtime.machine import cores
-from twostage._runtime.workers import Pool
 from twostage.auditing.findings import Audit, Member, TestMatch, labels_of, matches_with
 from twostage.auditing.label_issues import FOR_A_PERSON
 from twostage.formats.cache import Cache
-from twostage.report.samples import picture_uri
+from twostage.report.samples import picture_uris
 from twostage.report.templating import environment, inline
 
 MOST_IN_A_SECTION = 160
@@ -74,10 +72,6 @@ def _section(cards: Iterable[Card], total: int) -> Section:
     return Section(shown, total)
 
 
-def _pictures(files: Sequence[tuple[str, str]]) -> list[tuple[tuple[str, str], str]]:
-    return [(file, picture_uri(*file)) for file in files]
-
-
 def audit_html(found: Audit, cache: Cache, test: Cache | None) -> str:
     """Return the page of an audit whose `review` says where its table lies."""
     row_of = {name: row for row, name in enumerate(cache.dataset.ids)}
@@ -104,9 +98,7 @@ def audit_html(found: Audit, cache: Cache, test: Cache | None) -> str:
         sections["test"] = _section((_match_card(cache, test, match) for match in matches), len(matches))
         unmatched = len(shared) - sum(len(match.copies) + len(match.lookalikes) for match in matches)
     tiles = [tile for section in sections.values() for card in section.cards for tile in card.tiles]
-    files = sorted({(tile.path, tile.digest) for tile in tiles if tile.path})
-    batches = Pool(cores()).run(_pictures, [(files[start : start + 8],) for start in range(0, len(files), 8)])
-    pictures = {file: uri for batch in batches for file, uri in batch}
+    pictures = picture_uris((tile.path, tile.digest) for tile in tiles)
     templates = environment()
     return templates.get_template("audit.html").render(
         found=found,

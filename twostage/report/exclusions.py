@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from twostage._runtime.messages import listed
-from twostage.data.dataset import NO_IMAGE, NOT_ONE_HOT, TWO_LABELS
+from twostage.data.labelling import NO_IMAGE, NOT_ONE_HOT, TWO_LABELS
 from twostage.formats.results import Results
 from twostage.formats.schema import Part, metrics_of
 from twostage.report.terms import protocol_of, source, test_source, unit

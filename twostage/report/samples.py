@@ -2,14 +2,19 @@
 
 import base64
 import io
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from twostage._runtime.machine import cores
+from twostage._runtime.workers import Pool
+from twostage.data.archives import on_disk, reading_order
 from twostage.data.duplicates.sets import first_of_each
-from twostage.data.images import UnreadableImage, file_hash, read_image
+from twostage.data.images import UnreadableImage, read_image
 from twostage.formats.predictions import Predictions
 from twostage.formats.results import Results
 from twostage.report.mistakes import chosen_mistakes, gravest_first
@@ -31,16 +36,19 @@ class GalleryItem(NamedTuple):
     """Whether there was an image, which can no longer be read."""
 
 
-def picture_uri(path: str, digest: str) -> str:
-    """Return the image if its hash is that of the embedded file, or a blank. A path alone could lead to any file."""
-    try:
-        if not Path(path).is_file() or file_hash(path) != digest:
-            return ""
-        pixels = read_image(path, _SIDE).pixels
-    except (UnreadableImage, OSError):
-        return ""
-    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=82)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+def picture_uris(files: Iterable[tuple[str, str]]) -> dict[tuple[str, str], str]:
+    """Return each path's image if it has the hash of the embedded file, or a blank. A path could lead to any file."""
+    wanted = sorted({(path, digest) for path, digest in files if path})
+    order = reading_order([path for path, _ in wanted])
+    return dict(Pool(cores()).run(_picture_uri, [wanted[row] for row in order]))
+
+
+def _picture_uri(path: str, digest: str) -> tuple[tuple[str, str], str]:
+    with suppress(UnreadableImage, OSError):
+        if Path(on_disk(path)).is_file() and (picture := read_image(path, _SIDE)).hash == digest:
+            Image.fromarray(picture.pixels).save(file := io.BytesIO(), "JPEG", quality=82)
+            return (path, digest), "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return (path, digest), ""
 
 
 def _once_each(results: Results) -> Predictions:
@@ -63,14 +71,17 @@ def galleries(results: Results) -> tuple[list[GalleryItem], list[GalleryItem]]:
     rows, images = _once_each(results), results.images["validation"]
     predicted, top = rows.predicted, rows.scores.max(axis=1)
 
+    def file_of(at: int) -> tuple[str, str]:
+        return images.paths[rows.rows[at]], images.hashes[rows.rows[at]]
+
     def sample(at: int) -> GalleryItem:
-        path, classes = images.paths[rows.rows[at]], results.data["classes"]
-        picture = picture_uri(path, images.hashes[rows.rows[at]]) if path else ""
+        classes, picture = results.data["classes"], pictures.get(file_of(at))
         names = classes[rows.labels[at]], classes[predicted[at]]
-        return GalleryItem(rows.ids[at], *names, float(top[at]), picture, bool(path) and not picture)
+        return GalleryItem(rows.ids[at], *names, float(top[at]), picture or "", picture == "")
 
     shuffled = np.random.default_rng(0).permutation(len(rows))
     labels = np.unique(rows.labels)[:_SHOWN]
     drawn = [at for label in labels for at in shuffled[rows.labels[shuffled] == label][: _SHOWN // len(labels)]]
     wrong = chosen_mistakes(rows, results.data["classes"], results.data["positive"], _MOST_MISTAKES, _MOST_OF_A_CLASS)
+    pictures = picture_uris(map(file_of, [*drawn, *wrong]))
     return list(map(sample, drawn)), list(map(sample, wrong))
