@@ -14,6 +14,7 @@ from twostage._runtime.arrays import Array, Floats, Ints
 from twostage._runtime.checkpoints import Checkpoints
 from twostage._runtime.messages import log, progress
 from twostage.backbones.backbone import Backbone
+from twostage.backbones.faults import Settings
 from twostage.backbones.layers import keras
 from twostage.backbones.runtime import gpu
 from twostage.finetuning.augmentation import draw
@@ -54,6 +55,7 @@ class RunPlan:
     random_views: bool
     recipe: Recipe
     seed: int
+    settings: Settings
 
     @property
     def steps(self) -> int:
@@ -136,14 +138,15 @@ def _resume(trainer: Trainer, checkpoints: Checkpoints, name: str) -> History:
 def train_run(run_plan: RunPlan, checkpoints: Checkpoints) -> tuple[Trainer, History]:
     """Return the trained network and its curves, going on from the run's checkpoint if there is one."""
     recipe, watched = run_plan.recipe, run_plan.validation
-    trainer = Trainer(run_plan.backbone, run_plan.loss, recipe, run_plan.steps * recipe.epochs, run_plan.seed)
+    steps = run_plan.steps * recipe.epochs
+    trainer = Trainer(run_plan.backbone, run_plan.loss, recipe, steps, run_plan.seed, run_plan.settings)
     history = _resume(trainer, checkpoints, run_plan.name)
     done = len(history.get("loss", ()))
     if done:
         log.info(f"{run_plan.name}: resuming after epoch {done} of {recipe.epochs}.")
     elif recipe.fitted_head:
         _start_head(trainer, run_plan)
-    bar = progress(run_plan.name, run_plan.steps * recipe.epochs, "step", initial=run_plan.steps * done)
+    bar = progress(run_plan.name, steps, "step", initial=run_plan.steps * done)
     watch, saving = _Progress(run_plan.name, bar), None
     with bar, ThreadPoolExecutor(1) as writer:
         for epoch in range(done, recipe.epochs):
@@ -156,13 +159,12 @@ def train_run(run_plan: RunPlan, checkpoints: Checkpoints) -> tuple[Trainer, His
             point = {name: values[0] for name, values in logs.history.items()} | {
                 "seconds": time.perf_counter() - started
             }
+            if not math.isfinite(point["loss"]) or trainer.has_overflowed():
+                what = "a weight or its gradient" if math.isfinite(point["loss"]) else "the loss"
+                raise FloatingPointError(f"{what} turned NaN in epoch {epoch + 1}")
             features = trainer.features(
                 run_plan.pixels, watched.rows, which=watched.views if watched.views.any() else None
             )
-            if not (math.isfinite(point["loss"]) and np.isfinite(features).all()):
-                raise FloatingPointError(
-                    f"the loss turned NaN in epoch {epoch + 1} at a learning rate of {recipe.lr:g}; lower --lr"
-                )
             point |= fit_of(head_scores((trainer.head,), features[:, 0]), watched.labels)
             for name, value in point.items():
                 history.setdefault(name, []).append(float(value))

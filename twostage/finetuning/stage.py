@@ -11,11 +11,11 @@ import numpy as np
 from twostage._runtime.arrays import Array, Ints
 from twostage._runtime.checkpoints import Checkpoints, digest_of
 from twostage._runtime.files import locked
-from twostage._runtime.machine import cores
 from twostage._runtime.messages import log
 from twostage.auditing.shortcuts import with_shortcuts
 from twostage.backbones.backbone import Backbone
-from twostage.backbones.runtime import gpu, load_keras
+from twostage.backbones.faults import FLOAT16, Settings
+from twostage.backbones.runtime import gpu
 from twostage.data.duplicates.sets import first_of_each
 from twostage.data.records import Dataset, announce
 from twostage.data.views import VIEWS
@@ -28,6 +28,7 @@ from twostage.evaluation.comparison import Evaluated, compare, protocol_record
 from twostage.evaluation.copies import picture_counts
 from twostage.evaluation.familiarity import fit_familiarity
 from twostage.evaluation.splits import SplitPlan, SplitProtocol, assign, column_of, plan, shares_of
+from twostage.finetuning.device import check_device, default_batch, describe_device, with_fallbacks
 from twostage.finetuning.loop import LabelledViews, RunPlan, train_run
 from twostage.finetuning.pixels import PixelFile, decode_once
 from twostage.finetuning.recipes import describe
@@ -56,8 +57,10 @@ class _SharedInputs:
     backbone: Backbone
     recipe: Recipe
     positive: int | None
-    checkpoints: Checkpoints
     source: str
+    digest: str
+    settings: Settings
+    checkpoints: Checkpoints
 
     def examples(self, rows: Ints, copies: Ints | None = None) -> LabelledViews:
         """Return the images at `rows`, each in as many views as its class has copies."""
@@ -70,9 +73,14 @@ class _SharedInputs:
         self, run: Technique, name: str, training: LabelledViews, validation: LabelledViews
     ) -> tuple[Trainer, History]:
         loss = (run.loss or cross_entropy)(np.bincount(training.labels))
-        examples = self.pixels, training, validation
-        run_plan = RunPlan(name, self.backbone, *examples, loss, run.random_views, self.recipe, self.protocol.seed)
-        return train_run(run_plan, self.checkpoints)
+        inputs = name, self.backbone, self.pixels, training, validation, loss, run.random_views
+        return train_run(RunPlan(*inputs, self.recipe, self.protocol.seed, self.settings), self.checkpoints)
+
+    def divergence(self, error: FloatingPointError) -> str:
+        """Return a run's note. In float16 the error is raised again, since float32 may well succeed."""
+        if self.settings.policy == FLOAT16:
+            raise error
+        return f"{error} at a learning rate of {self.recipe.lr:g}; lower --lr"
 
 
 def _model(shared: _SharedInputs, run: Technique, trainer: Trainer) -> Model:
@@ -132,12 +140,13 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
     watched = shared.examples(validation[first_of_each(cohort.pictures[validation])])
     try:
         trainer, history = shared.train(run, run.name, shared.examples(fold.training, copies), watched)
+        model = _model(shared, run, trainer)
+        # Training recall serves only to show overfitting, and prototypes are averages, so one view of each is enough.
+        views = {part: 1 if part == "training" else model.embedder.views for part in fold.scored}
+        features = {part: trainer.features(shared.pixels, rows, views[part]) for part, rows in fold.scored.items()}
     except FloatingPointError as error:
-        return Evaluated(record | {"status": "failed", "note": str(error), "seconds": 0.0, "history": None})
-    model = _model(shared, run, trainer)
-    # Training recall serves only to show overfitting, and prototypes are averages, so one view of each is enough.
-    views = {part: 1 if part == "training" else model.embedder.views for part in fold.scored}
-    features = {part: trainer.features(shared.pixels, rows, views[part]) for part, rows in fold.scored.items()}
+        note = shared.divergence(error)
+        return Evaluated(record | {"status": "failed", "note": note, "seconds": 0.0, "history": None})
     outputs = {part: model.outputs(own) for part, own in features.items()}
     familiarity = fit_familiarity(cohort, features["training"], fold.training, (validation, features["validation"]))
     parts = {part: cohort.predictions(fold.scored[part], own.decision, own.mean) for part, own in outputs.items()}
@@ -150,7 +159,7 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
         seed=shared.protocol.seed,
         positive=shared.positive,
         rule="the largest score",
-        training_data={"source": shared.source, "training_digest": shared.checkpoints.key, "counts": by_class(counts)},
+        training_data={"source": shared.source, "training_digest": shared.digest, "counts": by_class(counts)},
     )
     with locked(path):
         write_model(replace(model, calibration=calibration, familiarity=familiarity, card=card), path)
@@ -159,7 +168,7 @@ def _entry(shared: _SharedInputs, run: Technique, leaky: bool) -> Evaluated:
         try:
             parts["leaky"] = _leaky(shared, run, copies)
         except FloatingPointError as error:
-            record["note"] = f"no leaky score: {error}"
+            record["note"] = f"no leaky score: {shared.divergence(error)}"
     return Evaluated(record, parts)
 
 
@@ -191,26 +200,32 @@ def compare_runs(
     protocol = protocol.following(dataset)
     if protocol.column is None:
         protocol = replace(protocol, split=protocol.split or _SPLIT)
-    card, backend, hashes = gpu(), load_keras().backend.backend(), file_hashes(dataset.paths)
-    recipe = replace(recipe, batch_size=recipe.batch_size or (128 if card else 32))
+    check_device()
+    hashes, may_lower_batch = file_hashes(dataset.paths), bool(gpu()) and not recipe.batch_size
+    recipe = replace(recipe, batch_size=recipe.batch_size or default_batch())
     given_split = column_of(dataset, protocol.column, "--split-column") if protocol.column else None
     rows = hashes, dataset.labels, dataset.classes, dataset.patients, dataset.lesions, dataset.links, given_split
-    digest = digest_of(VERSION, backbone, recipe, gamma, protocol, bool(card), *rows)
+    digest = digest_of(VERSION, backbone, recipe, gamma, protocol, bool(gpu()), may_lower_batch, *rows)
     checkpoints = open_checkpoints(folder, digest, [run.name for run in runs], overwrite=overwrite)
 
     dataset, fingerprints, pixels = decode_once(dataset, hashes, backbone.preprocessing.size, folder)
     planned = _single_fit(plan(trainable(Cohort.of(dataset, fingerprints), source, {}, ()), protocol))
     cohort = planned.cohort
     announce(cohort.dataset.left_out)
-    device = f"{card[0]} in mixed precision" if card else f"{cores()} CPU cores in float32"
-    log.info(f"Training on {device}, under {backend}.")
     recipe = replace(recipe, batch_size=min(recipe.batch_size, len(planned.folds[0].training)))
     positive = positive_of(cohort.dataset.classes, picture_counts(cohort.dataset, cohort.pictures), None)
     pixels = replace(pixels, places=pixels.places[cohort.rows])
-    shared = _SharedInputs(planned, protocol, pixels, backbone, recipe, positive, checkpoints, source)
+
+    def train_all(settings: Settings, work: Checkpoints) -> list[Evaluated]:
+        used = replace(recipe, batch_size=settings.batch)
+        shared = _SharedInputs(planned, protocol, pixels, backbone, used, positive, source, digest, settings, work)
+        return [_entry(shared, run, leaky) for run in runs]
+
+    entries, settings = with_fallbacks(train_all, recipe, checkpoints, may_lower_batch=may_lower_batch)
+    recipe = replace(recipe, batch_size=settings.batch)
     record = protocol_record(planned, protocol, "balanced_accuracy")
     record["recipe"], record["training"] = asdict(recipe) | {"gamma": gamma}, describe(recipe, backbone.name)
-    record["device"] = f"{device}, under {backend}"
+    record["device"] = describe_device(settings)
     record["leaky_split"] = (protocol.split or _SPLIT) if leaky else None
     header: ResultsRecord = {
         "stage": "finetune",
@@ -219,7 +234,6 @@ def compare_runs(
         "embedder": backbone.embedder(1).attribute(),
         "protocol": record,
     }
-    entries = [_entry(shared, run, leaky) for run in runs]
     results = compare(
         entries, cohort, None, header=header, positive=positive, baselines=["original"], unbalanced="original"
     )

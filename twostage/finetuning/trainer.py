@@ -8,6 +8,7 @@ import numpy as np
 from twostage._runtime.arrays import Array, Floats, Images, Ints
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.compiled import Compiled
+from twostage.backbones.faults import FLOAT16, Settings, finite
 from twostage.backbones.layers import keras
 from twostage.backbones.networks import build_network, named_variables
 from twostage.backbones.runtime import gpu
@@ -20,7 +21,6 @@ from twostage.heads.losses import Loss
 from twostage.heads.recipes import Recipe
 
 _WARM_UP = 0.1
-_FIRST_WITH_BFLOAT16 = 8
 
 
 def keras_loss(loss: Loss) -> Callable[[Any, Any], Any]:
@@ -37,20 +37,14 @@ def keras_loss(loss: Loss) -> Callable[[Any, Any], Any]:
     return each_row
 
 
-def policy() -> str:
-    """Return the precision to train in on this machine."""
-    card = gpu()
-    return "float32" if not card else "mixed_bfloat16" if card[1] >= _FIRST_WITH_BFLOAT16 else "mixed_float16"
-
-
 class Trainer:
     """One network being fine-tuned."""
 
-    def __init__(self, backbone: Backbone, loss: Loss, recipe: Recipe, steps: int, seed: int) -> None:
-        self.backbone = build_network(backbone, policy(), "float32")
-        # XLA's convolutions are slower than TensorFlow's own on a CPU.
-        xla = bool(gpu()) or keras.backend.backend() == "jax"
-        if not xla and policy() == "float32":
+    def __init__(
+        self, backbone: Backbone, loss: Loss, recipe: Recipe, steps: int, seed: int, settings: Settings
+    ) -> None:
+        self.backbone, xla = build_network(backbone, settings.policy, "float32"), settings.xla
+        if not xla and not gpu():
             fuse_normalisation(self.backbone)
         inputs = [keras.Input(backbone.input_shape, dtype="uint8"), keras.Input((5,)), keras.Input((4, 3))]
         start = keras.initializers.GlorotUniform(seed)
@@ -69,7 +63,7 @@ class Trainer:
             )
         self.optimizer = keras.optimizers.Adam(rate, weight_decay=decay or None)
         self.optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-        scaled = keras.optimizers.LossScaleOptimizer(self.optimizer) if policy() == "mixed_float16" else self.optimizer
+        scaled = keras.optimizers.LossScaleOptimizer(self.optimizer) if settings.policy == FLOAT16 else self.optimizer
         metrics = [keras.metrics.SparseCategoricalAccuracy("accuracy")]
         self.network.compile(scaled, keras_loss(loss), metrics=metrics, jit_compile=xla, auto_scale_loss=False)
         scaled.build(self.network.trainable_variables)
@@ -86,8 +80,14 @@ class Trainer:
                 images = [VIEWS[view].of(image) for image, view in zip(images, which[start:], strict=False)]
             elif count > 1:
                 images = [view for image in images for view in views(image, count)]
-            found.append(self._embed(images))
+            found.append(finite(self._embed(images)))
         return np.concatenate(found).reshape(len(rows), count, -1)
+
+    def has_overflowed(self) -> bool:
+        """Return whether a weight is not finite, or float16 has been skipping its steps. The loss can hide both."""
+        scale = getattr(self.network.optimizer, "dynamic_scale", None)
+        is_skipping = scale is not None and scale.numpy() < 1
+        return bool(is_skipping) or not all(np.isfinite(variable.numpy()).all() for variable in self.network.weights)
 
     @property
     def head(self) -> Layer:
