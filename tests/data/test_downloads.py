@@ -13,6 +13,7 @@ from twostage.data import downloads
 from twostage.data.dataset import load_dataset
 from twostage.data.downloads import Part, Remote, Source, download
 from twostage.errors import TwostageError
+from twostage.version import VERSION
 
 TABLE = b"a,mel\nb,nv\n"
 
@@ -29,10 +30,17 @@ def zipped(*names):
 def server(monkeypatch):
     """A publisher on loopback, whose dataset `tiny` is the only one known. It cuts its first `cuts` archives short."""
     state = SimpleNamespace(files={"/p.zip": zipped("p/a.jpg", "p/b.jpg"), "/t.csv": TABLE}, cuts=0, hits=Counter())
+    state.agents = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state.hits[self.path] += 1
+            state.agents.append(self.headers["User-Agent"])
+            if self.path == "/moved.zip":
+                self.send_response(303)
+                self.send_header("Location", "/p.zip")
+                self.end_headers()
+                return
             if (body := state.files[self.path]) is None:
                 self.send_error(404)
                 return
@@ -47,7 +55,7 @@ def server(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         base = f"http://127.0.0.1:{http.server_port}"
         labels = Remote("t.csv", f"{base}/t.csv", f"md5:{hashlib.md5(TABLE).hexdigest()}")
-        part = Part("tiny", (Remote("p.zip", f"{base}/p.zip"),), labels)
+        part = Part("tiny", (Remote("p.zip", f"{base}/moved.zip"),), labels)
         source = Source(title="Tiny", page=base, licence="CC0", credit="A. Nobody", parts=(part,))
         monkeypatch.setattr(downloads, "SOURCES", {"tiny": source})
         monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
@@ -70,7 +78,7 @@ def test_the_printed_command_names_a_dataset_that_loads(server, tmp_path, notice
     assert "Licence: CC0\nCredit: A. Nobody" in notices.text
     (folder / "p.zip").unlink()
     assert download("tiny", folder) == [command]
-    assert server.hits == {"/p.zip": 1, "/t.csv": 1}
+    assert server.hits == {"/moved.zip": 1, "/p.zip": 1, "/t.csv": 1}
 
 
 def test_a_cut_connection_is_tried_again(server, tmp_path):
@@ -80,9 +88,15 @@ def test_a_cut_connection_is_tried_again(server, tmp_path):
     assert files(tmp_path) == ["p.zip", "p/a.jpg", "p/b.jpg", "t.csv"]
 
 
+def test_every_request_names_twostage_also_when_redirected_or_tried_again(server, tmp_path):
+    server.cuts = 1
+    download("tiny", tmp_path)
+    assert server.agents == [f"twostage/{VERSION}"] * 5
+
+
 def test_a_download_that_keeps_failing_leaves_no_part_and_a_rerun_finishes(server, tmp_path):
     server.cuts = downloads.RETRIES + 1
-    with pytest.raises(TwostageError, match=r"cannot download .*p\.zip"):
+    with pytest.raises(TwostageError, match=r"cannot download .*moved\.zip"):
         download("tiny", tmp_path)
     assert files(tmp_path) == ["t.csv"]
     download("tiny", tmp_path)

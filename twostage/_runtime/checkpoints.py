@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from twostage._runtime.arrays import Array
-from twostage._runtime.files import clear_drafts, replacing
+from twostage._runtime.files import clear_drafts, discard, replacing
 
 
 def digest_of(*inputs: object) -> str:
@@ -67,7 +66,4 @@ class Checkpoints:
         """Delete the work done for other inputs, and what killed writers left. Hold the output's lock first."""
         clear_drafts(self.folder, f"{re.escape(self.prefix)}.*")
         for path in self.others():
-            if path.is_dir():
-                shutil.rmtree(path, ignore_errors=True)
-            else:
-                path.unlink()
+            discard(path)

@@ -1,8 +1,11 @@
 """Writing files so that a kill, a full disk or a second writer never harms what is there."""
 
+import errno
 import os
 import re
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +14,46 @@ from twostage._runtime.messages import log
 from twostage.errors import TwostageError
 
 StrPath = str | os.PathLike[str]
+_LONGEST_WINDOWS_PATH = 247
+"""That of a folder, unless long paths are switched on. A file's may be 12 characters longer."""
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
+"""In seconds. Virus scanners and indexers hold a new file for about as long."""
+_DEVICES = r"(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)"
+
+
+class _InUse(OSError):
+    """Windows will not rename, replace or delete a file that any program has open."""
+
+
+def portable_name(name: str) -> str:
+    """Return a name that every system takes for a file. On Windows, a colon would start a hidden stream."""
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|[. ]$', "-", name)
+    return f"_{name}" if re.match(_DEVICES, name, re.IGNORECASE) else name
+
+
+def way_out(error: OSError) -> str:
+    """Return what to do about a file that could not be written."""
+    if isinstance(error, _InUse):
+        return "Close it there, and run the command again."
+    is_long = sys.platform == "win32" and len(str(Path(str(error.filename)).absolute())) > _LONGEST_WINDOWS_PATH
+    if error.errno == errno.ENAMETOOLONG or (is_long and error.errno in (errno.ENOENT, errno.EINVAL)):
+        return "Its path is too long for this system, so choose a shorter one."
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return "Choose a place where you may write."
+    return "Free some space or choose another place."
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file or folder over `target`. On Windows, wait a moment for a program that has either open."""
+    for pause in _PAUSES:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            if sys.platform != "win32":
+                raise
+            time.sleep(pause)
+    raise _InUse(f"{target.name} is open in another program, or is read-only")
 
 
 @contextmanager
@@ -20,9 +63,7 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
-        raise TwostageError(
-            f"cannot write {path}: {cause}. What was there is unchanged. Free some space or choose another place."
-        ) from error
+        raise TwostageError(f"cannot write {path}: {cause}. What was there is unchanged. {way_out(error)}") from error
 
 
 def _draft_of(path: Path) -> Path:
@@ -43,7 +84,7 @@ def replacing(path: Path) -> Iterator[Path]:
         with _writing(path):
             yield draft
             _flush(draft)
-            draft.replace(path)
+            move(draft, path)
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -53,19 +94,24 @@ def replacing(path: Path) -> Iterator[Path]:
 def replacing_together(main: Path) -> Iterator[Path]:
     """Yield an empty folder. Once every file in it is whole, move them all into the folder of `main`, that one first.
 
-    Nothing is replaced until all are written, so a full disk never leaves some old files and some new.
+    Nothing is replaced until all are written, so a full disk never leaves some old files and some new. Nor does a
+    table that is open in Excel.
     """
     drafts = _draft_of(main)
     try:
         with _writing(main):
             drafts.mkdir()
             yield drafts
-            moves = {draft: main.parent / draft.relative_to(drafts) for draft in drafts.rglob("*") if draft.is_file()}
+            # On some disks, macOS keeps a file's attributes in ._NAME, and moves that along with it.
+            files = [draft for draft in drafts.rglob("*") if draft.is_file() and not draft.name.startswith("._")]
+            moves = {draft: main.parent / draft.relative_to(drafts) for draft in files}
             for draft, target in moves.items():
                 _flush(draft)
                 target.parent.mkdir(exist_ok=True)
+                if sys.platform == "win32" and target.exists():
+                    move(target, target)  # This changes nothing, and fails if the file is open.
             for draft in sorted(moves, key=lambda draft: moves[draft] != main):
-                draft.replace(moves[draft])
+                move(draft, moves[draft])
     finally:
         shutil.rmtree(drafts, ignore_errors=True)
 
@@ -76,15 +122,20 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
+def discard(path: Path) -> None:
+    """Delete a file or folder that is no longer needed. What is gone already, or open on Windows, is left alone."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            path.unlink()
+
+
 def clear_drafts(folder: Path, names: str) -> None:
     """Delete what killed writers left of the files whose names fit a regular expression. Hold their lock first."""
     for draft in folder.glob(".*.draft*"):
-        if not re.fullmatch(rf"\.{names}\.draft[0-9a-f]+(\.[^.]*)?", draft.name):
-            continue
-        if draft.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-        else:
-            draft.unlink(missing_ok=True)
+        if re.fullmatch(rf"\.{names}\.draft[0-9a-f]+(\.[^.]*)?", draft.name):
+            discard(draft)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
-"""What this machine offers: cores, memory and a folder for things that can be made again."""
+"""What this machine offers: cores and memory."""
 
-import os
 from pathlib import Path
 
 from twostage.errors import ArgumentError
@@ -31,10 +30,3 @@ def free_memory() -> int:
     if limit.exists() and (text := limit.read_text().strip()).isdigit():
         free = min(free, int(text) - psutil.Process().memory_info().rss)
     return int(free)
-
-
-def user_cache() -> Path:
-    """Return the folder of converted networks."""
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("TWOSTAGE_CACHE_DIR") or user_cache_path("twostage"))

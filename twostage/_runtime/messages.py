@@ -9,6 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+_MOST_LISTED, _FIRST_OF_MANY = 60, 10
+
 
 def printable(text: str) -> str:
     """Return the text with control characters and undecodable bytes written as escapes."""
@@ -16,7 +18,9 @@ def printable(text: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    """Return `a, b and c`."""
+    """Return `a, b and c`. Of more than anyone would read, only the first are named."""
+    if len(names) > _MOST_LISTED:
+        names = [*names[:_FIRST_OF_MANY], f"{len(names) - _FIRST_OF_MANY:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 

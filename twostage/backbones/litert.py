@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,11 +14,14 @@ import numpy as np
 
 from twostage._runtime.arrays import Array, Floats, Images
 from twostage._runtime.files import locked
-from twostage._runtime.machine import user_cache
 from twostage._runtime.messages import log
+from twostage._runtime.storage import cached_file
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.runtime import muted
 from twostage.errors import TwostageError
+
+_CONVERTED = r".+-[0-9a-f]{16}\.tflite"
+"""The names that `converted` gives."""
 
 
 class ConversionError(TwostageError):
@@ -29,7 +33,7 @@ def converted(backbone: Backbone) -> Path:
     digest = hashlib.sha256(repr(backbone).encode())
     for name in ("layers", "lesion", "networks", "own/keras_files" if backbone.origin else backbone.architecture):
         digest.update((Path(__file__).parent / f"{name}.py").read_bytes())
-    path = user_cache() / f"{'own' if backbone.origin else backbone.name}-{digest.hexdigest()[:16]}.tflite"
+    path = cached_file(f"{'own' if backbone.origin else backbone.name}-{digest.hexdigest()[:16]}.tflite")
     if not path.exists():
         with locked(path):
             if not path.exists():
@@ -40,7 +44,11 @@ def converted(backbone: Backbone) -> Path:
 
 def in_converter(job: str, *arguments: Any) -> None:
     """Run a function of `converting` in a child process, so that TensorFlow's memory and log lines stay there."""
-    environment = os.environ | {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
+    environment = os.environ | {
+        "KERAS_BACKEND": "tensorflow",
+        "CUDA_VISIBLE_DEVICES": "-1",
+        "PYTHONIOENCODING": "utf-8",
+    }
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     command = [sys.executable, "-P", "-m", f"{__package__}.converting", job]
     done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, env=environment, check=False)
@@ -51,13 +59,15 @@ def in_converter(job: str, *arguments: Any) -> None:
         raise ConversionError(f"the conversion failed: {lines[-1]}")
 
 
-def interpreter_of(network: Path | bytes) -> Any:
-    """Return a single-threaded interpreter of a file or of its content, ready to run."""
+def interpreter_of(content: bytes) -> Any:
+    """Return a single-threaded interpreter, ready to run. All the interpreters of one `content` share it.
+
+    LiteRT is never given a path: it would hold the file open, and on Windows it cannot open one with an accent.
+    """
     from ai_edge_litert.interpreter import Interpreter
 
     with muted():
-        source = {"model_content": network} if isinstance(network, bytes) else {"model_path": str(network)}
-        interpreter = Interpreter(**source, num_threads=1)
+        interpreter = Interpreter(model_content=content, num_threads=1)
         interpreter.allocate_tensors()
     return interpreter
 
@@ -84,11 +94,14 @@ class LiteRT:
     """Turns pixels into features. Each thread that calls it at once gets an interpreter of its own."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._idle = path, SimpleQueue[Any]()
+        self._idle = SimpleQueue[Any]()
         try:
-            self._idle.put(first := interpreter_of(path))
+            self._content = path.read_bytes()
+            self._idle.put(first := interpreter_of(self._content))
+        except OSError as error:
+            raise TwostageError(f"cannot read {path}: {error.strerror}.") from error
         except (ValueError, RuntimeError) as error:
-            fix = "Delete it, and it is made again." if path.parent == user_cache() else "Convert it again."
+            fix = "Delete it, and it is made again." if re.fullmatch(_CONVERTED, path.name) else "Convert it again."
             raise TwostageError(f"{path} is damaged, or needs operators that LiteRT lacks. {fix}") from error
         self.inputs, self.outputs = first.get_input_details(), first.get_output_details()
 
@@ -96,7 +109,7 @@ class LiteRT:
         try:
             interpreter = self._idle.get_nowait()
         except Empty:
-            interpreter = interpreter_of(self._path)
+            interpreter = interpreter_of(self._content)
         try:
             source, target, features = self.inputs[0], self.outputs[0], []
             for image in pixels:

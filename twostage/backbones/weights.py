@@ -3,8 +3,10 @@
 import hashlib
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from twostage._runtime.storage import is_writable, writable_cache
 from twostage.backbones.backbone import Backbone
 from twostage.errors import TwostageError
 
@@ -20,9 +22,15 @@ def from_hub(repository: str, file: str, revision: str | None, fix: str) -> Path
     constants.HF_HUB_DISABLE_TELEMETRY = True
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
+    folder = Path(constants.HF_HUB_CACHE)
+    if not is_writable(folder):
+        with suppress(OSError, ValueError):
+            return Path(hf_hub_download(repository, file, revision=revision, local_files_only=True))
+        folder = writable_cache() / "hub"
+        os.environ.setdefault("HF_XET_CACHE", str(folder.with_name("xet")))
     logger.setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(repository, file, revision=revision))
+        return Path(hf_hub_download(repository, file, revision=revision, cache_dir=folder))
     except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
         raise TwostageError(
             f"cannot download {file} from huggingface.co/{repository} ({type(error).__name__}). {fix}"

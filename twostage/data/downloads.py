@@ -1,6 +1,5 @@
 """The public datasets: where their publishers keep them, and getting them from there."""
 
-import shlex
 import shutil
 import zipfile
 import zlib
@@ -10,11 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from twostage._runtime.files import locked
+from twostage._runtime.files import locked, move, way_out
 from twostage._runtime.messages import log, progress, shows_progress
+from twostage._runtime.shell import quoted
 from twostage.errors import ArgumentError, TwostageError
+from twostage.version import VERSION
 
 RETRIES = 3
+_HEADERS = {"User-Agent": f"twostage/{VERSION}"}
+"""Harvard Dataverse has refused the User-Agent that requests sends by default."""
 
 
 class Remote(NamedTuple):
@@ -127,9 +130,7 @@ def download(name: str, folder: Path) -> list[str]:
             for archive, target in zip(part.archives, images, strict=True):
                 if not target.exists():
                     _unpack(_retrieve(archive, folder, source.page), target)
-            commands.append(
-                shlex.join(["twostage", "embed", *map(str, images), *options, "-o", f"cache/{part.cache}.h5"])
-            )
+            commands.append(quoted("twostage", "embed", *map(str, images), *options, "-o", f"cache/{part.cache}.h5"))
     log.info(f"Done. The .zip files in {folder} are no longer needed.")
     return commands
 
@@ -151,7 +152,7 @@ def _retrieve(remote: Remote, folder: Path, page: str) -> Path:
 
     def transfer(address: str, draft: str, _: object) -> None:
         log.info(f"Downloading {address}")
-        pooch.HTTPDownloader(progressbar=shows_progress(), chunk_size=2**18)(address, draft, None)
+        pooch.HTTPDownloader(progressbar=shows_progress(), chunk_size=2**18, headers=_HEADERS)(address, draft, None)
         with Path(draft).open("rb") as file:
             whole = zipfile.is_zipfile(file) if target.suffix == ".zip" else file.read(99).lstrip()[:1] not in b"<"
         if not whole:
@@ -163,7 +164,7 @@ def _retrieve(remote: Remote, folder: Path, page: str) -> Path:
     try:
         with _staging(target) as staging:
             store = pooch.Pooch(staging, "", {remote.name: remote.checksum}, {remote.name: remote.address}, RETRIES)
-            Path(store.fetch(remote.name, downloader=transfer)).replace(target)
+            move(Path(store.fetch(remote.name, downloader=transfer)), target)
     except (OSError, ValueError) as error:
         raise TwostageError(
             f"cannot download {remote.address}: {str(error).rstrip('.')}. Finished files are kept, so run the command "
@@ -188,8 +189,8 @@ def _unpack(path: Path, target: Path) -> None:
                     archive.extract(member, staging)
                     bar.update()
             inner = staging / target.name
-            (inner if list(staging.iterdir()) == [inner] else staging).rename(target)
+            move(inner if list(staging.iterdir()) == [inner] else staging, target)
     except OSError as error:
-        raise TwostageError(f"cannot unpack {path}: {error}. Free some space and run the command again.") from error
+        raise TwostageError(f"cannot unpack {path}: {error}. {way_out(error)}") from error
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise TwostageError(f"cannot unpack {path}: {error}. Delete it and run the command again.") from error

@@ -1,13 +1,13 @@
 """The files that `audit -o` writes, and whose they are."""
 
 import json
-import shlex
 from itertools import count
 from pathlib import Path
 
 from twostage._runtime.files import StrPath, locked, replacing_together
 from twostage._runtime.messages import listed, log
 from twostage._runtime.outputs import protect_inputs, require_replaceable
+from twostage._runtime.shell import quoted
 from twostage.auditing.corrections import corrections_table
 from twostage.auditing.findings import Audit
 from twostage.auditing.flags import notes, suggested_labels
@@ -59,7 +59,7 @@ def write_audit(found: Audit, cache: Cache, test: Cache | None, folder: Path, *,
     with locked(folder / _WRITTEN):
         written = recorded_hashes(folder / _WRITTEN) or {}
         page, table = (folder / name if overwrite else _free_name(folder / name, written) for name in (_PAGE, _TABLE))
-        command = shlex.join(["twostage", "embed", _argument(cache.path), "--labels", _argument(table)])
+        command = quoted("twostage", "embed", _argument(cache.path), "--labels", _argument(table))
         found = {**found, "review": {"page": str(page), "corrections": str(table), "command": command}}
         contents = {
             page.name: audit_html(found, cache, test).encode(),

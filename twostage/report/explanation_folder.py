@@ -89,4 +89,4 @@ def writing_explanation(
         written[_MODEL] = digest
         with replacing_together(folder / _WRITTEN) as drafts:
             yield Drafts(drafts, folder, model, written)
-            (drafts / _WRITTEN).write_text(json.dumps(written))
+            (drafts / _WRITTEN).write_bytes(json.dumps(written).encode())

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from twostage._runtime.files import locked, relative_location, replacing_together
+from twostage._runtime.files import discard, locked, move, relative_location, replacing_together
 from twostage._runtime.messages import listed, log
 from twostage._runtime.outputs import require_replaceable
 from twostage.errors import TwostageError
@@ -94,7 +94,7 @@ def _untouched(folder: Path) -> set[str]:
 
 def _set_aside(path: Path) -> None:
     names = (path.with_stem(f"{path.stem}.edited{number if number > 1 else ''}") for number in count(1))
-    kept = path.rename(next(name for name in names if not name.exists()))
+    move(path, kept := next(name for name in names if not name.exists()))
     log.warning(f"{path} was not as twostage wrote it, so it is kept as {kept.name}.")
 
 
@@ -114,7 +114,7 @@ def write_report(results: Results, folder: Path, *, overwrite: bool = False) -> 
             if (folder / name).exists() and not overwrite:
                 _set_aside(folder / name)
     for stale in untouched - contents.keys():
-        (folder / stale).unlink()
+        discard(folder / stale)
 
 
 def redraw_report(results: Results, folder: Path, *, overwrite: bool) -> Results:
