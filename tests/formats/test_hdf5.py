@@ -1,4 +1,7 @@
 import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -47,7 +50,7 @@ def test_arrays_from_elsewhere_and_bad_values_are_refused(how, stored):
         "huge": lambda file, values: file.create_dataset(name, (10**6, 10**6), "f4"),
     }
     replaced(path, name, changes[how])
-    with pytest.raises(TwostageError, match=f"{path} is damaged"):
+    with pytest.raises(TwostageError, match=f"{path.name} is damaged"):
         read(path)
 
 
@@ -89,3 +92,38 @@ def test_truncated_foreign_newer_and_mistaken_files_are_named(stored):
             read(Path(f"{name}.h5"))
     with pytest.raises(TwostageError, match="is needed"):
         (read_model if read is read_cache else read_cache)(path)
+
+
+@contextmanager
+def open_in_another_process(path, mode, change="pass"):
+    code = f"import h5py; file = h5py.File({str(path)!r}, {mode!r}); {change}; file.flush(); print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+locks_out = pytest.mark.skipif(sys.platform == "win32", reason="on Windows, HDF5's lock keeps other readers out")
+
+
+@locks_out
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_a_file_that_is_open_here_or_elsewhere_is_read(stored, mode):
+    path, read, _ = stored
+    expected = read(path).embedder
+    with h5py.File(path, mode):
+        assert read(path).embedder == expected
+    with open_in_another_process(path, mode):
+        assert read(path).embedder == expected
+    # That process was killed, so a writer's flag is still in the file.
+    assert read(path).embedder == expected
+
+
+@locks_out
+def test_a_file_that_another_process_is_changing_is_refused_for_that_reason(stored):
+    path, read, name = stored
+    with open_in_another_process(path, "r+", f"file[{name!r}][0] = 7"), pytest.raises(TwostageError) as refusal:
+        read(path)
+    assert "open for writing" in str(refusal.value) and "damaged" not in str(refusal.value)

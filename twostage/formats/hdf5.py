@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from twostage._runtime.files import replacing
 from twostage.errors import TwostageError
 
 FORMAT_VERSION = 1
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def _checksum(array: Array) -> bytes:
@@ -100,6 +102,27 @@ class Reader:
 
 
 @contextmanager
+def opened(path: Path) -> Iterator[h5py.File]:
+    """Open any HDF5 file to read, whoever else has it open.
+
+    Given the path, HDF5 would refuse a file that is open for writing anywhere, or that this process has open with
+    other settings, as a notebook may. Given an open file, it checks neither.
+    """
+    with path.open("rb") as source, h5py.File(source, "r") as file:
+        yield file
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(12)
+
+
+def _is_being_written(start: bytes) -> bool:
+    """Return whether the superblock (of version 3) has the flags that a writer sets, and clears when it closes."""
+    return len(start) == 12 and start[8] >= 3 and start[11] != 0
+
+
+@contextmanager
 def reading(path: Path, *kinds: str) -> Iterator[Reader]:
     """Open a file of one of the given kinds. Whatever is wrong with it becomes one message that names it."""
     wanted = " or ".join(kinds)
@@ -108,10 +131,11 @@ def reading(path: Path, *kinds: str) -> Iterator[Reader]:
     foreign = TwostageError(
         f"{path} is not a twostage {wanted}. `twostage embed` and `import-features` make caches; `train` makes models."
     )
+    start = b""
     try:
-        if not h5py.is_hdf5(path):
+        if not (start := _start_of(path)).startswith(_SIGNATURE):
             raise foreign
-        with h5py.File(path, "r", locking=False) as file:
+        with opened(path) as file:
             version = file.attrs.get("format_version")
             if version is not None and version > FORMAT_VERSION:
                 raise TwostageError(
@@ -124,14 +148,25 @@ def reading(path: Path, *kinds: str) -> Iterator[Reader]:
                 raise TwostageError(f"{path} is a {reader.kind}, where a {wanted} is needed.")
             yield reader
     except PermissionError as error:
-        raise TwostageError(f"cannot read {path}: permission denied.") from error
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, IndexError) as error:
+        # On Windows, a writer's lock keeps readers out.
+        locked = ", or another program has it open for writing. Close it there" if sys.platform == "win32" else ""
+        raise TwostageError(f"cannot read {path}: permission denied{locked}.") from error
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, IndexError, OverflowError) as error:
+        if _is_being_written(start):
+            raise TwostageError(
+                f"another program has the {wanted} {path} open for writing, and has changed it: {error}. "
+                "Close it there. If that program has ended, restore the file or make it again."
+            ) from error
         raise TwostageError(f"the {wanted} {path} is damaged: {error}. Restore it or make it again.") from error
 
 
 def looks_like(path: Path) -> bool:
     """Return whether a path is meant as a cache, by its name or its content."""
-    return path.suffix.lower() in (".h5", ".hdf5") or (path.is_file() and h5py.is_hdf5(path))
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        return True
+    with suppress(OSError):
+        return path.is_file() and _start_of(path).startswith(_SIGNATURE)
+    return False
 
 
 def kind_of(path: Path) -> str:
