@@ -25,7 +25,7 @@ def cache_of(tmp_path_factory):
     def make(counts, seed=0):
         folder, random = tmp_path_factory.mktemp("cache"), np.random.default_rng(seed)
         labels = np.repeat(np.arange(len(counts)), list(counts.values()))
-        centres = np.random.default_rng(0).normal(size=(60, 12)) * 0.5
+        centres = np.random.default_rng(0).normal(size=(max(60, len(counts)), 12)) * 0.5
         ids = [f"a&b_%{seed}-{row}" for row in range(len(labels))]
         features = centres[labels] + random.normal(size=(len(labels), 12))
         np.savez(folder / "x.npz", features=features, ids=ids, labels=np.array(list(counts))[labels])

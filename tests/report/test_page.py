@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import zlib
 from dataclasses import replace
 
@@ -27,7 +28,8 @@ PRINTED_WIDTH = 688
 @pytest.fixture(scope="module")
 def dejavu_browser(browser, tmp_path_factory):
     """A browser whose only font is DejaVu Sans, as on a bare Linux machine. It is a sixth wider than Arial."""
-    listed = subprocess.check_output(["fc-list", "-f", "%{file}\\n"], text=True) if shutil.which("fc-list") else ""
+    has_fontconfig = sys.platform == "linux" and shutil.which("fc-list")
+    listed = subprocess.check_output(["fc-list", "-f", "%{file}\\n"], text=True) if has_fontconfig else ""
     if not (fonts := re.findall(r"(?m)^.*/DejaVuSans(?:-Bold)?\.ttf$", listed)):
         pytest.skip("DejaVu Sans is not installed")
     folder = tmp_path_factory.mktemp("fonts")

@@ -12,6 +12,7 @@ from twostage.report import methods
 from twostage.report.escaping import markdown
 from twostage.report.exclusions import Flow, flows, scope_sentences
 from twostage.report.manuscript import as_markdown
+from twostage.report.many_classes import class_counts
 from twostage.report.samples import mistake_counts
 from twostage.report.subgroup_tables import featured_breakdowns
 from twostage.report.tables import Cell, Table, number
@@ -99,10 +100,7 @@ def _test_set(results: Results) -> str:
 def _known(results: Results) -> list[Topic]:
     data, name = results.data, featured(results)["name"]
     entry, curve = results[name], learning_curve(results)
-    before, after = (
-        ", ".join(f"{label} {count:,}" for label, count in (counts or {}).items())
-        for counts in (entry["counts_before"], entry["counts_after"])
-    )
+    before, after = class_counts(entry["counts_before"]), class_counts(entry["counts_after"] or {})
     balancing = f"A fit of {name} had these training rows before balancing: {before}; and after: {after}."
     gaps = ["Images that had no label or could not be read were left out. No value was filled in."]
     output = [

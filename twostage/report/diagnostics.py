@@ -7,12 +7,14 @@ import numpy as np
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry, Part, metrics_of
 from twostage.report.curves import curve, reliability
+from twostage.report.many_classes import MOST_CLASSES, commonest_confusions
 from twostage.report.scatter import change_map
 from twostage.report.svg import FAINT, GREY, GUIDE, INK, SERIES, Axis, Plot, shortened, text_width
-from twostage.report.terms import capital, drawn_classes, held_out_parts
+from twostage.report.terms import capital, drawn_classes, held_out_parts, tabled_classes
 
 _SHADES = ("#f1f6fb", "#deebf7", "#c6dbef", "#a9cfe5", "#85bcdc", "#62a8d2", "#2f74b5", "#1c62a8", "#0d4f96", "#083776")
 _MOST_NUMBERED = 12
+_MOST_CONFUSIONS = 15
 
 
 def _unit(title: str) -> Axis:
@@ -25,7 +27,9 @@ def _counts(entry: Entry, classes: Sequence[str]) -> str:
     )
     x = Axis.over([0, *before, *after], "Training rows", whole=True)._replace(low=0)
     height, right = max(210, 13 * len(classes)), text_width(f"{max(*before, *after):,}") + 6
-    plot = Plot("Class counts", x, Axis.rows(classes, grid=False), height=height, right=right)
+    total = len(entry["counts_before"])
+    title = "Class counts" if len(classes) == total else f"Counts of {len(classes)} of the {total:,} classes"
+    plot = Plot(title, x, Axis.rows(classes, grid=False), height=height, right=right)
     rows, thickness = np.arange(len(classes)), min(height / len(classes) * 0.38, 22)
     shift = thickness / 2 / (height / len(classes))
     bars = ("before (upper bar)", before, -shift, FAINT), ("after (lower bar)", after, shift, SERIES[0])
@@ -51,7 +55,24 @@ def _learning(history: dict[str, list[float]], name: str) -> str:
     return plot.svg()
 
 
+def _commonest_confusions(matrix: list[list[float]], classes: Sequence[str], part: Part) -> str:
+    found = commonest_confusions(matrix, classes, _MOST_CONFUSIONS)
+    # A label has a line for each name, since two names side by side would be cut to nothing.
+    labels = [line for one in found for line in (one.true, f"as {one.called}", "")][:-1] or ["none"]
+    images = [one.images for one in found]
+    x = Axis.over([0, 1, *images], "Images (share of the true class)", whole=True)._replace(low=0)
+    y = Axis.rows(labels, grid=False)
+    plot = Plot(f"Commonest confusions, {part}", x, y, height=max(40, 11 * len(labels)), right=text_width("100%") + 6)
+    rows = 3 * np.arange(len(found)) + 0.5
+    plot.spans(np.zeros(len(found)), images, rows, SERIES[0].colour, 14)
+    for row, one in zip(rows, found, strict=True):
+        plot.label(one.images, row, f"{one.share:.0%}", "start", shift=4)
+    return plot.svg()
+
+
 def _confusion(matrix: list[list[float]], classes: Sequence[str], part: Part) -> str:
+    if len(classes) > MOST_CLASSES:
+        return _commonest_confusions(matrix, classes, part)
     exact, size = np.array(matrix), len(classes)
     counts = exact.round().astype(int)
     y = Axis.rows([shortened(name, 14) for name in classes], "True class", grid=False)
@@ -110,7 +131,8 @@ def entry_figures(results: Results, entry: Entry) -> dict[str, str]:
         f"confusion-{part}": _confusion(metrics_of(entry, part)["confusion"], classes, part)
         for part in held_out_parts(results)
     }
-    figures |= _score_figures(results, entry) | {"counts": _counts(entry, classes)} | change_map(results, entry)
+    figures |= _score_figures(results, entry) | {"counts": _counts(entry, tabled_classes(results).names)}
+    figures |= change_map(results, entry)
     if entry["history"]:
         figures |= {name: _learning(entry["history"], name) for name in ("accuracy", "loss")}
     return figures

@@ -12,6 +12,7 @@ from twostage.formats.schema import CHOICE_TITLES
 from twostage.formats.subgroups import FEWEST_GROUPS
 from twostage.formats.summary import shortcut_sentences
 from twostage.report.exclusions import scope_sentences
+from twostage.report.many_classes import class_counts
 from twostage.report.subgroup_tables import featured_breakdowns
 from twostage.report.terms import (
     TITLES,
@@ -49,9 +50,9 @@ def features(embedder: Mapping[str, Any]) -> str:
 
 def data_used(results: Results) -> Iterator[str]:
     data, protocol = results.data, results.data["protocol"]
-    counts = ", ".join(f"{name} {count:,}" for name, count in protocol["counts"].items())
+    counts = class_counts(protocol["counts"])
     kind = "synthetic images" if data.get("synthetic") else "images"
-    yield f"We used {protocol['images']:,} {kind} of {len(data['classes'])} classes ({counts})."
+    yield f"We used {protocol['images']:,} {kind} of {len(data['classes']):,} classes ({counts})."
     for name, members in protocol.get("merge", {}).items():
         yield f"The class {name} merges {members if isinstance(members, str) else listed(members)}."
     if protocol.get("drop"):

@@ -3,6 +3,7 @@
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry, Metrics
 from twostage.formats.subgroups import FEWEST_GROUPS, Breakdown, breakdowns, is_shown
+from twostage.report.many_classes import Shown, shown_classes
 from twostage.report.tables import Cell, Table, metric_cell, name_cell, number
 from twostage.report.terms import capital, featured, noun, scored
 
@@ -13,9 +14,14 @@ def featured_breakdowns(results: Results) -> list[Breakdown]:
     return breakdowns(results.data, featured(results)["name"])
 
 
+def _classes(breakdown: Breakdown) -> Shown:
+    counted = [own["counts"] for own in breakdown.scores.values() if "counts" in own]
+    return shown_classes({name: sum(own[name] for own in counted) if counted else 1 for name in breakdown.classes})
+
+
 def scores(breakdown: Breakdown) -> Table:
     """Return each subgroup's scores, and each class's recall."""
-    classes = breakdown.classes
+    classes, note = _classes(breakdown)
 
     def row(value: str, own: Metrics) -> list[Cell]:
         intervals = own.get("sensitivity_intervals", {})
@@ -26,18 +32,19 @@ def scores(breakdown: Breakdown) -> Table:
     head = [breakdown.column, f"{capital(breakdown.unit)}s", "Balanced accuracy", "Accuracy", "AUC"]
     head += [capital(breakdown.score_name([name])) for name in classes]
     rows = [row(*subgroup) for subgroup in breakdown.scores.items()]
-    return Table(f"{breakdown.title}, with 95% intervals.", head, rows)
+    return Table(f"{breakdown.title}, with 95% intervals.{note}", head, rows)
 
 
 def counts(breakdown: Breakdown) -> Table | None:
     """Return each subgroup's images of each class. Releases before 0.2 did not store them."""
+    classes, note = _classes(breakdown)
     rows = [
-        [Cell(value), *(number(count, ",") for count in (*own["counts"].values(), own["images"]))]
+        [Cell(value), *(number(count, ",") for count in (*map(own["counts"].get, classes), own["images"]))]
         for value, own in breakdown.scores.items()
         if "counts" in own
     ]
-    caption = f"{capital(breakdown.part)} {breakdown.unit}s of each class, by {breakdown.column}."
-    return Table(caption, [breakdown.column, *breakdown.classes, "All"], rows) if rows else None
+    caption = f"{capital(breakdown.part)} {breakdown.unit}s of each class, by {breakdown.column}.{note}"
+    return Table(caption, [breakdown.column, *classes, "All"], rows) if rows else None
 
 
 def gaps(breakdown: Breakdown) -> Table | None:

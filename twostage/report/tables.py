@@ -1,11 +1,12 @@
 """The report's tables, as cells that any format can show."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from twostage.formats.choices import alongside, shortlist
 from twostage.formats.results import Results
 from twostage.formats.schema import Entry, Metrics, Part, metrics_of
+from twostage.report.many_classes import MOST_CLASSES, Shown
 from twostage.report.terms import (
     TITLES,
     capital,
@@ -16,6 +17,7 @@ from twostage.report.terms import (
     noun,
     ranked_by,
     scored,
+    tabled_classes,
     with_scores,
 )
 
@@ -91,7 +93,7 @@ def summary(results: Results, part: Part, *, whole: bool = False) -> Table:
 
 def coloured(results: Results, part: Part) -> Table:
     """Return the first study's table: accuracy, then precision, recall and F1 as macro, per class and micro."""
-    classes, names = results.data["classes"], ("precision", "recall", "f1")
+    (classes, note), names = tabled_classes(results), ("precision", "recall", "f1")
     rows = []
     for entry in with_scores(in_detail(results)):
         metrics = metrics_of(entry, part)
@@ -101,7 +103,7 @@ def coloured(results: Results, part: Part) -> Table:
         rows.append([name_cell(results, entry), *map(_banded, values)])
     spans = [("", 2), *((title, 3) for title in ("Macro", *classes, "Micro"))]
     head = [capital(noun(results)), "Accuracy", *["Prec.", "Recall", "F1"] * (len(classes) + 2)]
-    return Table(f"Precision, recall and F1 on {part} images.", head, rows, spans)
+    return Table(f"Precision, recall and F1 on {part} images.{note}", head, rows, spans)
 
 
 def families(results: Results) -> Table | None:
@@ -136,7 +138,7 @@ def traits(results: Results) -> Table:
 
 
 def counts(results: Results) -> Table:
-    classes = results.data["classes"]
+    classes, note = tabled_classes(results)
 
     def row(name: Cell, found: dict[str, int]) -> list[Cell]:
         return [name, *(number(count, ",") for count in (*(found[c] for c in classes), sum(found.values())))]
@@ -146,13 +148,17 @@ def counts(results: Results) -> Table:
         row(name_cell(results, entry), entry["counts_after"] or {}) for entry in with_scores(alongside(results.data))
     ]
     caption = "Training rows of each class" + ", as means over the folds" * (results.data["protocol"]["folds"] > 1)
-    return Table(f"{caption}.", [capital(noun(results)), *classes, "All"], rows)
+    return Table(f"{caption}.{note}", [capital(noun(results)), *classes, "All"], rows)
 
 
-def per_class(results: Results, entry: Entry) -> Table:
-    """Return each class's counts and scores, and for fine-tuning its added views and loss weight."""
+def per_class(results: Results, entry: Entry, *, whole: bool = False) -> Table:
+    """Return each class's counts and scores, and for fine-tuning its added views and loss weight.
+
+    Of many classes, only some have a row, unless `whole` is set.
+    """
+    classes, note = Shown(results.data["classes"], "") if whole else tabled_classes(results)
     rows = []
-    for name in results.data["classes"]:
+    for name in classes:
         seen = metrics_of(entry, "training").get("per_class", {}).get(name, {}).get("recall")
         held = metrics_of(entry, "validation")["per_class"][name]
         cells = {"Class": Cell(name)}
@@ -173,7 +179,7 @@ def per_class(results: Results, entry: Entry) -> Table:
         rows.append(list(cells.values()))
     caption = (
         f"Each class under {entry['name']}, with 95% intervals. The gap is training minus validation recall; "
-        "specificity, precision and F1 are on validation images."
+        f"specificity, precision and F1 are on validation images.{note}"
     )
     return Table(caption, list(cells), rows)
 
@@ -191,7 +197,7 @@ def leaky(results: Results) -> Table | None:
 
 def shortcuts(results: Results) -> list[Table]:
     """Return, for each shortcut, the class counts and the best entry's scores within each source."""
-    classes, metrics = results.data["classes"], ("auc", "balanced_accuracy")
+    (classes, note), metrics = tabled_classes(results), ("auc", "balanced_accuracy")
 
     def row(name: str, own: Metrics, counts: dict[str, int]) -> list[Cell]:
         return [
@@ -209,19 +215,26 @@ def shortcuts(results: Results) -> list[Table]:
         )
         caption = (
             f"By {shortcut['cue']}, from which alone {shortcut['label']} has an AUC of {shortcut['auc']:.2f}. "
-            f"Validation scores of {shortcut['technique']}, with 95% intervals."
+            f"Validation scores of {shortcut['technique']}, with 95% intervals.{note}"
         )
         found.append(Table(caption, ["Source", *_titles(metrics), *classes], rows, [("", 3), ("Images", len(classes))]))
     return found
 
 
 def unknown_classes(results: Results) -> Table | None:
-    classes, entry = results.data["classes"], featured(results)
-    calls = metrics_of(entry, "test").get("unknown_classes", {})
-    rows = [
-        [Cell(name), number(sum(called.values()), ",.0f"), *(number(called[c], ",.0f") for c in classes)]
-        for name, called in calls.items()
-    ]
+    entry = featured(results)
     caption = f"Test classes that training lacked, which no score includes, and what {entry['name']} called them."
-    spans = [("", 2), ("Called", len(classes))]
-    return Table(caption, ["Class", "Images", *classes], rows, spans) if rows else None
+    return unknown_calls(caption, metrics_of(entry, "test").get("unknown_classes", {}), results.data["classes"])
+
+
+def unknown_calls(caption: str, calls: Mapping[str, Mapping[str, float]], classes: Sequence[str]) -> Table | None:
+    """Return what the images of each unknown class were called. Of many classes, only the commonest call is given."""
+    if not calls:
+        return None
+    starts = {name: [Cell(name), number(sum(called.values()), ",.0f")] for name, called in calls.items()}
+    if len(classes) <= MOST_CLASSES:
+        rows = [[*starts[name], *(number(called[c], ",.0f") for c in classes)] for name, called in calls.items()]
+        return Table(caption, ["Class", "Images", *classes], rows, [("", 2), ("Called", len(classes))])
+    tops = {name: max(called.items(), key=lambda call: call[1]) for name, called in calls.items()}
+    rows = [[*starts[name], Cell(top), number(times, ",.0f")] for name, (top, times) in tops.items()]
+    return Table(caption, ["Class", "Images", "Most often called", "Times"], rows)

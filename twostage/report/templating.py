@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from twostage.report.escaping import visible
+from twostage.report.many_classes import MOST_CLASSES, class_counts
 
 _LOADER = PackageLoader("twostage.report")
 
@@ -30,7 +31,8 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(digest=_digest, commas="{:,}".format)
+    templates.filters.update(digest=_digest, commas="{:,}".format, counted=class_counts)
+    templates.globals.update(most_classes=MOST_CLASSES)
     return templates
 
 

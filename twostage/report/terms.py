@@ -8,6 +8,7 @@ from twostage.formats.choices import alongside, caches_of, shortlist
 from twostage.formats.results import Results
 from twostage.formats.schema import METRIC_TITLES, Entry, Part
 from twostage.formats.subgroups import featured_name
+from twostage.report.many_classes import Shown, shown_classes
 
 TITLES = METRIC_TITLES | {"one_vs_rest_accuracy": "one-against-the-rest mean accuracy"}
 _SWEEP_METRICS = ("balanced_accuracy", "auc", "macro_f1", "mcc", "accuracy")
@@ -111,6 +112,11 @@ def drawn_classes(results: Results, most: int) -> list[int]:
     """Return the labels that a figure tells apart: all of them, or the rarest."""
     counts = [results.data["protocol"]["counts"][name] for name in results.data["classes"]]
     return sorted(sorted(range(len(counts)), key=counts.__getitem__)[:most])
+
+
+def tabled_classes(results: Results) -> Shown:
+    """Return the classes that a table or chart has room for."""
+    return shown_classes({name: results.data["protocol"]["counts"][name] for name in results.data["classes"]})
 
 
 def standing(results: Results, entry: Entry) -> str:

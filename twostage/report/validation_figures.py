@@ -1,5 +1,7 @@
 """The figures of an outside validation: ROC, calibration and decision curves."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from twostage.formats.predictions import Predictions
@@ -65,11 +67,11 @@ def _decision(name: str, benefit: DecisionCurve, prevalence: float) -> str:
     return plot.svg()
 
 
-def figures(found: Validation, rows: Predictions) -> dict[str, dict[str, str]]:
-    """Return, by kind and then by class, the figures of each judged class that the data hold."""
+def figures(found: Validation, rows: Predictions, classes: Collection[str]) -> dict[str, dict[str, str]]:
+    """Return, by kind and then by class, the figures of those classes that are judged and that the data hold."""
     drawn: dict[str, dict[str, str]] = {"roc": {}, "calibration": {}, "decision": {}}
     for name, bins in found.metrics["calibration"].items():
-        if roc := _roc(found, rows, name):
+        if name in classes and (roc := _roc(found, rows, name)):
             drawn["roc"][name] = roc
             drawn["calibration"][name] = _calibration(name, bins)
             drawn["decision"][name] = _decision(name, found.metrics["decision_curve"][name], bins["mean_observed"])

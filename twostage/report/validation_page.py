@@ -9,6 +9,7 @@ from twostage.formats.subgroups import breakdowns, gap_sentences
 from twostage.formats.validation import Validation
 from twostage.report import methods, subgroup_tables, validation_tables
 from twostage.report.escaping import slug
+from twostage.report.many_classes import class_counts
 from twostage.report.tables import Table
 from twostage.report.templating import environment, inline
 from twostage.report.validation_figures import figures
@@ -16,16 +17,13 @@ from twostage.report.validation_figures import figures
 _MOST_LISTED = 100
 
 
-def _counted(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
-
-
 class ValidationPage:
     """Draws each figure once, for the page and for figures/."""
 
     def __init__(self, results: Results) -> None:
         self.results, self.found = results, Validation.of(results.data)
-        self.figures = figures(self.found, results.predictions[results.best]["test"].known)
+        rows = results.predictions[results.best]["test"].known
+        self.figures = figures(self.found, rows, validation_tables.tabled_classes(self.found).names)
         self.breakdowns = breakdowns(results.data, results.best)
         self.reasons = Counter(item["reason"] for item in results.data["left_out"])
 
@@ -53,10 +51,10 @@ class ValidationPage:
         trained, features = card["training_data"]["counts"], methods.features(data["embedder"])
         yield (
             f"We evaluated a model ({card['technique']}, on {features}) that had been trained on "
-            f"{sum(trained.values()):,} images ({_counted(trained)}). It calls a class by {card['decision_rule']}."
+            f"{sum(trained.values()):,} images ({class_counts(trained)}). It calls a class by {card['decision_rule']}."
         )
         yield "Its weights, decision rule and calibration were not changed."
-        yield f"We scored {protocol['images']:,} {kind} ({_counted(protocol['counts'])})."
+        yield f"We scored {protocol['images']:,} {kind} ({class_counts(protocol['counts'])})."
         for name, members in protocol["merge"].items():
             yield f"The class {name} merges {listed(members)}."
         if outside["model"]["classes"] != data["classes"]:
@@ -64,8 +62,8 @@ class ValidationPage:
         yield f"We looked for its training pictures, lesions and patients, and left out {outside['seen']:,} images."
         if self.reasons:
             yield f"In all, these were left out ({'; '.join(f'{why}: {n:,}' for why, n in self.reasons.items())})."
-        if outside["unknown_classes"]:
-            yield f"Images of classes that the model lacks were not scored ({_counted(outside['unknown_classes'])})."
+        if unknown := outside["unknown_classes"]:
+            yield f"Images of classes that the model lacks were not scored ({class_counts(unknown)})."
         if outside["unfamiliar"]:
             yield f"Of the scored images, {outside['unfamiliar']:,} were flagged as unlike the training set."
         yield from filter(None, [protocol.get("weighting")])
@@ -88,7 +86,6 @@ class ValidationPage:
 
     def html(self) -> str:
         templates = environment()
-        templates.filters.update(counted=_counted)
         return templates.get_template("validation.html").render(
             page=self,
             found=self.found,

@@ -6,16 +6,23 @@ from twostage._runtime.csv_text import csv_cell
 from twostage.formats.schema import METRIC_TITLES
 from twostage.formats.validation import Validation
 from twostage.report.escaping import visible
-from twostage.report.tables import Cell, Table, metric_cell, number
+from twostage.report.many_classes import MOST_CLASSES, Shown, commonest_confusions, shown_classes
+from twostage.report.tables import Cell, Table, metric_cell, number, unknown_calls
 from twostage.report.terms import capital
 
 _METRICS = ("balanced_accuracy", "auc", "partial_auc", "average_precision", "accuracy", "macro_f1", "mcc", "ece")
 _OF_A_CLASS = ("sensitivity", "specificity", "precision", "f1", "auc")
 _THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+_MOST_CONFUSIONS = 50
 
 
 def _title(metric: str) -> str:
     return capital(METRIC_TITLES.get(metric, metric))
+
+
+def tabled_classes(found: Validation) -> Shown:
+    """Return the classes that tables and figures have room for."""
+    return shown_classes({name: own["support"] for name, own in found.metrics["per_class"].items()})
 
 
 def overall(found: Validation) -> Table:
@@ -35,16 +42,34 @@ def overall(found: Validation) -> Table:
     return Table(caption, ["Metric", *columns], rows)
 
 
-def per_class(found: Validation) -> Table:
+def per_class(found: Validation, *, whole: bool = False) -> Table:
+    """Return each class's scores. Of many classes, only some have a row, unless `whole` is set."""
+    classes, note = tabled_classes(found)
     rows = [
         [Cell(name), number(own["support"], ","), *(metric_cell(own, metric) for metric in _OF_A_CLASS)]
         for name, own in found.metrics["per_class"].items()
+        if whole or name in classes
     ]
     caption = "Each class against the rest, under the model's own decision rule, with 95% intervals."
+    caption += "" if whole else note
     return Table(caption, ["Class", "Images", *map(_title, _OF_A_CLASS)], rows)
 
 
-def confusion(found: Validation) -> Table:
+def calls(found: Validation) -> list[Table]:
+    """Return the confusion matrix or, for many classes, its largest cells."""
+    if len(classes := found.data["classes"]) <= MOST_CLASSES:
+        return [_confusion(found)]
+    rows = [
+        [Cell(one.true), Cell(one.called), number(one.images, ",.0f"), number(one.share, ".0%")]
+        for one in commonest_confusions(found.metrics["confusion"], classes, _MOST_CONFUSIONS)
+    ]
+    head = ["True class", "Called", "Images", "Share of the class"]
+    commonest = Table("The commonest confusions. results.json has the whole matrix.", head, rows) if rows else None
+    caption = "Classes that the model lacks, which are not scored, and what it called them."
+    return list(filter(None, [commonest, unknown_calls(caption, found.metrics["unknown_classes"], classes)]))
+
+
+def _confusion(found: Validation) -> Table:
     classes, unknown = found.data["classes"], found.metrics["unknown_classes"]
     rows = [
         [Cell(name), *(number(count, ",.0f") for count in called)]
@@ -58,6 +83,7 @@ def confusion(found: Validation) -> Table:
 
 
 def at_specificity(found: Validation) -> Table | None:
+    classes, note = tabled_classes(found)
     rows = [
         [
             Cell(name),
@@ -66,13 +92,14 @@ def at_specificity(found: Validation) -> Table | None:
             number(own["threshold"], ".3g"),
         ]
         for name, own in found.metrics["at_specificity"].items()
-        if own
+        if own and name in classes
     ]
-    caption = f"Sensitivity at a specificity of {found.outside['specificity']:g} or more, with 95% intervals."
+    caption = f"Sensitivity at a specificity of {found.outside['specificity']:g} or more, with 95% intervals.{note}"
     return Table(caption, ["Class", "Sensitivity", "Specificity reached", "Least probability"], rows) if rows else None
 
 
 def net_benefit(found: Validation) -> Table:
+    classes, note = tabled_classes(found)
     rows = [
         [
             Cell(name),
@@ -80,9 +107,10 @@ def net_benefit(found: Validation) -> Table:
             *(number(100 * curve[key][curve["thresholds"].index(at)], ".1f") for at in _THRESHOLDS),
         ]
         for name, curve in found.metrics["decision_curve"].items()
+        if name in classes
         for key, title in (("model", "its probabilities"), ("everyone", "every image"))
     ]
-    caption = "Net benefit in 100 images, at each threshold of probability. Acting on no image has none."
+    caption = f"Net benefit in 100 images, at each threshold of probability. Acting on no image has none.{note}"
     return Table(caption, ["Class", "Acting on", *(f"{at:.0%}" for at in _THRESHOLDS)], rows)
 
 
