@@ -1,7 +1,6 @@
 """Kills, full disks and rivals. TWOSTAGE_KILLS sets how many kills each command gets."""
 
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -17,6 +16,7 @@ import twostage
 from twostage.formats.cache import read_cache
 
 KILLS = int(os.environ.get("TWOSTAGE_KILLS", 2))
+ON_WINDOWS = sys.platform == "win32"
 
 
 def start(*words, **options):
@@ -83,6 +83,7 @@ def test_a_killed_sweep_loses_nothing(blobs, cache_of):
         assert (folder / "predictions.csv").read_bytes() == clean
 
 
+@pytest.mark.skipif(ON_WINDOWS, reason="Windows sends Ctrl-C to a whole console, not to one process")
 def test_ctrl_c_stops_quietly_and_the_sweep_resumes(blobs, cache_of):
     cache_of(*blobs((600, 100), width=256))
     words = "balance-all", "--epochs", "100", "--techniques", "none,ros,rus,focal"
@@ -97,6 +98,7 @@ def test_ctrl_c_stops_quietly_and_the_sweep_resumes(blobs, cache_of):
 
 @pytest.mark.parametrize("room", [100, 5000, 200_000, 440_000])
 def test_a_full_disk_leaves_the_old_cache_whole(room, old, command):
+    resource = pytest.importorskip("resource", reason="only POSIX can limit the size of files")
     path, words = old
     before = path.read_bytes()
     done = command(*words, status=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
@@ -105,10 +107,12 @@ def test_a_full_disk_leaves_the_old_cache_whole(room, old, command):
 
 
 def test_a_folder_that_cannot_be_written_gives_one_message(lesions, command):
-    Path("closed").mkdir(0o555) if os.geteuid() else Path("closed").touch()
-    assert "cannot write closed/x.h5" in command("embed", lesions[0], "-o", "closed/x.h5", status=2).stderr
+    Path("closed").touch() if ON_WINDOWS or not os.geteuid() else Path("closed").mkdir(0o555)
+    output = Path("closed/x.h5")
+    assert f"cannot write {output}" in command("embed", lesions[0], "-o", output, status=2).stderr
 
 
+@pytest.mark.skipif(ON_WINDOWS, reason="Windows does not replace a file that is open")
 def test_two_writers_and_a_reader_of_one_cache_and_one_converted_network(old, embedded, tmp_path):
     path, words = old
     environment = os.environ | {"TWOSTAGE_CACHE_DIR": str(tmp_path / "converted")}
