@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from twostage._runtime.storage import is_writable, writable_cache
@@ -17,20 +18,23 @@ HUB = "hf://"
 def from_hub(repository: str, file: str, revision: str | None, fix: str) -> Path:
     """Return a file of the hub, downloaded once. `fix` ends the message if that fails."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub import constants, get_token, hf_hub_download
 
     constants.HF_HUB_DISABLE_TELEMETRY = True
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
-    folder = Path(constants.HF_HUB_CACHE)
+    folder, token = Path(constants.HF_HUB_CACHE), None
+    with suppress(OSError):  # A container's user may not even read its home.
+        token = get_token()
+    download = partial(hf_hub_download, repository, file, revision=revision, token=token or False)
     if not is_writable(folder):
         with suppress(OSError, ValueError):
-            return Path(hf_hub_download(repository, file, revision=revision, local_files_only=True))
+            return Path(download(local_files_only=True))
         folder = writable_cache() / "hub"
         os.environ.setdefault("HF_XET_CACHE", str(folder.with_name("xet")))
     logger.setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(repository, file, revision=revision, cache_dir=folder))
+        return Path(download(cache_dir=folder))
     except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
         raise TwostageError(
             f"cannot download {file} from huggingface.co/{repository} ({type(error).__name__}). {fix}"
