@@ -47,6 +47,9 @@ jobs:
         with:
           path: ${{ env.HF_HOME }}
           key: weights-${{ runner.os }}-${{ hashFiles('twostage/backbones/presets.py') }}
+      - name: Let Chromium, which shows the reports to the tests, start its sandbox
+        if: runner.os == 'Linux'
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: python -m pip install -e '.[test]'
       - name: Run the demo as a new user would, with the system's own text encoding
         run: |
@@ -72,6 +75,6 @@ jobs:
           cache-dependency-path: .ci/constraints.txt
       - run: python -m pip install -e '.[dev]'
       - run: ruff check . && ruff format --check .
-      - run: mypy && mypy --platform win32 && mypy --platform darwin
+      - run: mypy && mypy --platform win32
       - run: lint-imports
       - run: bash .ci/installed

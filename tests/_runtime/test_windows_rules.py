@@ -56,11 +56,11 @@ def test_a_path_that_is_too_long_is_not_blamed_on_the_disk(held):
 
 
 @pytest.mark.parametrize(
-    ("name", "portable"),
+    ("name", "allowed"),
     [("timm:a/b", "timm-a-b"), ('a<>"\\|?*b', "a-------b"), ("v2.", "v2-"), ("AUX", "_AUX"), ("conv.é", "conv.é")],
 )
-def test_names_lose_what_windows_reserves(name, portable):
-    assert files.portable_name(name) == portable
+def test_names_lose_what_windows_reserves(name, allowed, held):
+    assert files.as_file_name(name) == allowed
 
 
 def test_printed_commands_use_the_quotes_that_cmd_knows(monkeypatch):

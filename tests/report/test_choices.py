@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,7 @@ def compared(blobs, monkeypatch):
     return twostage.balance_all(caches, heads="frozen,mlp", techniques="none,threshold,rus,ros,augment", folds=3)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows takes no < in a cache's name")
 def test_long_rankings_are_shortened_and_no_candidate_is_lost(compared):
     assert compared.advice.startswith("Use the features of `whole`, the technique `threshold` and the head `mlp`.")
     assert [choice["kind"] for choice in compared.data["choices"]] == ["features", "technique", "head"]

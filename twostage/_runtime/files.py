@@ -25,8 +25,10 @@ class _InUse(OSError):
     """Windows will not rename, replace or delete a file that any program has open."""
 
 
-def portable_name(name: str) -> str:
-    """Return a name that every system takes for a file. On Windows, a colon would start a hidden stream."""
+def as_file_name(name: str) -> str:
+    """Return a name that this system takes for a file. On Windows, a colon would start a hidden stream."""
+    if sys.platform != "win32":
+        return name.replace("/", "-")
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|[. ]$', "-", name)
     return f"_{name}" if re.match(_DEVICES, name, re.IGNORECASE) else name
 
