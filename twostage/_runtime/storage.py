@@ -41,7 +41,10 @@ def _is_private(folder: Path) -> bool:
 @cache
 def _in_temporary_folder() -> Path:
     """Return a folder that later runs find again. Code is loaded from it, so one that others made is not used."""
-    folder = Path(tempfile.gettempdir(), "twostage" if sys.platform == "win32" else f"twostage-{os.getuid()}")
+    name = "twostage"
+    if sys.platform != "win32":
+        name += f"-{os.getuid()}"
+    folder = Path(tempfile.gettempdir(), name)
     with suppress(OSError):
         folder.mkdir(0o700, exist_ok=True)
         if _is_private(folder) and is_writable(folder):
