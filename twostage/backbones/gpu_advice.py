@@ -70,7 +70,7 @@ def why_torch_has_no_gpu() -> str | None:
 
     if not has_driver():
         return None
-    cause = f"the driver is too old for its CUDA {torch.version.cuda}" if torch.version.cuda else "it has no CUDA"
+    cause = f"the driver may be older than its CUDA {torch.version.cuda}" if torch.version.cuda else "it has no CUDA"
     return (
         f"There is an NVIDIA GPU, but this build of PyTorch cannot use it: {cause}. "
         "Install the build that pytorch.org gives for the CUDA version in `nvidia-smi`."
