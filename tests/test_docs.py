@@ -4,6 +4,7 @@ import doctest
 import inspect
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,7 +35,7 @@ def test_balancing_matters_in_the_demo_and_the_examples_run(command):
     assert len(examples) >= 10
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, code in examples:
-        runner = {"sh": ["bash", "-e"], "python": [sys.executable]}[language]
+        runner = {"sh": [shutil.which("bash"), "-e"], "python": [sys.executable]}[language]
         done = subprocess.run([*runner, "-c", code], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, code + done.stderr
     public = [getattr(twostage, name) for name in twostage.__all__ if name != "__version__"]

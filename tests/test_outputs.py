@@ -32,7 +32,7 @@ def test_caches_of_one_name_keep_their_own_outputs(name, options, folder, city):
     run, paris, rome = getattr(twostage, name), city("paris", 0), city("rome", 1)
     run(paris, **options)
     before = files(folder)
-    with pytest.raises(TwostageError, match=r"paris/features.h5, and not from rome/features.h5.*--overwrite"):
+    with pytest.raises(TwostageError, match=r"paris[/\\]features.h5, and not from rome[/\\]features.h5.*--overwrite"):
         run(rome, **options)
     assert files(folder) == before
     run(shutil.copy(paris, "features.h5"), **options)

@@ -1,3 +1,3 @@
 """The version of the product, which stored fits and results carry."""
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"

@@ -107,6 +107,13 @@ def test_predict_and_explain_go_on_too(failing, files, in_float32, capsys):
     assert capsys.readouterr().err.count("Going on with the CPU") == 2
 
 
+def test_explain_never_draws_features_that_are_not_finite(files, in_float32, monkeypatch):
+    model = twostage.train(in_float32, technique="none", epochs=2, folds=2)
+    monkeypatch.setattr(Engine, "start", lambda engine: (lambda pixels: np.full((len(pixels), 3), np.nan), 1))
+    with pytest.raises(twostage.TwostageError, match=f"NaN features for .*{files[0].name}"):
+        twostage.explain(model, files[0])
+
+
 def test_a_fine_tuned_backbone_never_runs_in_float16(failing):
     policies = []
     failing(lambda on: policies.append(on.policy))

@@ -73,4 +73,4 @@ def test_unreachable_weights_give_one_message_and_no_cache(source, command, lesi
 def test_several_caches_are_listed(command, blobs, cache_of):
     for name in ("one", "two"):
         cache_of(*blobs((5, 5)), name=name)
-    assert "cache/one.h5, cache/two.h5" in command("balance-all", status=2).stderr
+    assert "cache/one.h5, cache/two.h5".replace("/", os.sep) in command("balance-all", status=2).stderr

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import h5py
@@ -75,11 +76,13 @@ def test_unreadable_files_are_listed_and_odd_names_survive(images):
     first, second, third = sorted(images.iterdir())[:3]
     first.write_bytes(first.read_bytes()[:900])
     second.write_bytes(b"")
-    third.rename(images / os.fsdecode(b"caf\xe9.jpg"))
+    # Only Linux has names that are not Unicode.
+    odd = os.fsdecode(b"caf\xe9") if sys.platform == "linux" else "café"
+    third.rename(images / f"{odd}.jpg")
     card = twostage.info(twostage.embed(images))
     assert card["images"] == 58
     assert [Path(item["name"]).name for item in card["left_out"]] == [first.name, second.name]
-    assert os.fsdecode(b"caf\xe9") in twostage.embed(images).dataset.ids
+    assert odd in twostage.embed(images).dataset.ids
 
 
 def test_split_folders_are_kept_as_the_split(images, embedded):

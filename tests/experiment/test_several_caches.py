@@ -170,7 +170,7 @@ def test_caches_with_one_stem_are_told_apart_by_their_folders(made):
         shutil.move(made("same", signal), folder)
     results = twostage.balance_all(["x/same.h5", "y/same.h5"], **QUICK)
     assert results.recommended.endswith("(y/same)")
-    assert twostage.train(epochs=1).card["training_data"]["source"] == "y/same.h5"
+    assert twostage.train(epochs=1).card["training_data"]["source"] == str(Path("y/same.h5"))
 
 
 def test_images_are_found_under_other_names_formats_and_in_imported_features(embedded):
@@ -208,7 +208,7 @@ def test_test_caches_are_paired_by_their_features(tested):
     assert [own["test_cache"] for own in results.data["caches"]] == ["cache/ta.h5", "cache/tb.h5"]
     assert results["threshold (b)"]["test"]["auc"] > 0.9 > results["threshold (a)"]["test"]["auc"]
     assert reasons(results).keys() == {"i0", "i1", "t79"} and len(results.predictions["none (a)"]["test"]) == 79
-    with pytest.raises(ValueError, match=r"^test: no test cache has the features of cache/b\.h5"):
+    with pytest.raises(ValueError, match=r"^test: no test cache has the features of cache[/\\]b\.h5"):
         twostage.balance_all(caches, test=tests[0], **QUICK)
     with pytest.raises(ValueError, match="more than once"):
         twostage.balance_all(caches[0], test=tests, **QUICK)
@@ -225,7 +225,7 @@ def test_the_printed_commands_work_and_what_any_cache_held_out_stays_out(tested,
     results = twostage.balance_all(caches, test=tests, output="my report", **QUICK)
     command(*shlex.split(results.data["command"])[1:], "-o", "again")
     assert twostage.read_results("again").verdict == results.verdict
-    assert "cache/b.h5" in command(*shlex.split(results.advice.split("`")[-2])[1:]).stdout
+    assert str(Path("cache/b.h5")) in command(*shlex.split(results.advice.split("`")[-2])[1:]).stdout
     assert trained(caches[1]) == ids(EVERY[2:])
     shutil.rmtree("cache/.held-out")
     redrawn = Path(twostage.redraw(results, output="paper/report")).resolve()
@@ -262,7 +262,7 @@ def test_train_takes_the_pick_of_all_or_that_of_the_named_cache(made):
 
     assert choice() == choice(from_report=results) == ("strong", "none")
     assert choice(weak) == choice(from_report=results, technique="threshold (weak)") == ("weak", "threshold")
-    with pytest.raises(ValueError, match=r"an entry of cache/weak\.h5"):
+    with pytest.raises(ValueError, match=r"an entry of cache[/\\]weak\.h5"):
         choice(strong, from_report=results, technique="threshold (weak)")
     with pytest.raises(ValueError, match="did not compare the features"):
         choice(made("third", width=3), from_report=results)
@@ -277,7 +277,7 @@ def test_fits_of_fewer_caches_are_reused_and_a_comparison_is_not_replaced_by_les
         twostage.balance_all(caches, **QUICK)
         assert set(fitted) == new
     twostage.balance_all([a, b], output="reports/a", **QUICK)
-    with pytest.raises(TwostageError, match=r"a comparison with cache/b\.h5"):
+    with pytest.raises(TwostageError, match=r"a comparison with cache[/\\]b\.h5"):
         twostage.balance_all(a, **QUICK)
 
 

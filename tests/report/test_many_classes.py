@@ -49,3 +49,14 @@ def test_an_outside_validation_and_an_audit_stay_small(cache_of):
     assert len(list(folder.glob("figures/*.svg"))) == 60 and list(folder.glob("figures/roc-*-melanoma.pdf"))
     twostage.audit(cache, output=folder)
     assert "6 to 8 in each of 150 classes" in (folder / "audit.html").read_text(encoding="utf-8")
+
+
+def test_of_very_many_classes_enough_scores_are_stored_to_draw_the_same_report(sweep, tmp_path):
+    results = sweep({f"kind{number}": 6 for number in range(210)}, techniques="none", folds=2, lr=0.05)
+    whole, stored = (own.predictions["none"]["validation"] for own in (results, twostage.read_results(results)))
+    for scores, kept in ((whole.scores, stored.scores), (whole.probabilities, stored.probabilities)):
+        np.testing.assert_array_equal(np.sort(kept)[:, -10:], np.sort(scores)[:, -10:])
+        assert (kept == scores)[np.arange(len(kept)), whole.labels].all() and (kept > 0).mean() < 0.1
+    twostage.redraw(results.folder, output=tmp_path / "again")
+    for name in ("report.html", "predictions.csv"):
+        assert (tmp_path / "again" / name).read_bytes() == (results.folder / name).read_bytes()

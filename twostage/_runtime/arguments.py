@@ -5,7 +5,6 @@ A parameter's name means the same in every function, so one table says how each 
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Set
 from functools import wraps
 from inspect import signature
@@ -16,6 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from twostage._runtime.open_files import let_go
+from twostage._runtime.shell import quoted
 from twostage.errors import ArgumentError
 
 Parameters = ParamSpec("Parameters")
@@ -214,7 +214,7 @@ def command_line(function: Callable[..., Any], paths: Iterable[Path], given: Map
             words.append(f"--{'no-' * (item is False)}{name.replace('_', '-')}")
             if not isinstance(item, bool):
                 words.append(str(item))
-    return shlex.join(words)
+    return quoted(*words)
 
 
 def python_call(function: Callable[..., Any], paths: list[Path], given: Mapping[str, Any]) -> str:

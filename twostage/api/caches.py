@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twostage._runtime.arguments import command
-from twostage._runtime.files import StrPath
+from twostage._runtime.files import StrPath, as_file_name
 from twostage._runtime.machine import threads_for
 from twostage._runtime.messages import log
 from twostage._runtime.outputs import protect_inputs
@@ -191,7 +191,7 @@ def import_features(
     source = file if isinstance(file, Path) else None
     are_tables = isinstance(labels, list) and all(isinstance(item, Path) for item in labels)
     label_tables, other_tables = as_list(labels if are_tables else ()), as_list(metadata)
-    path = Path(output or caches.FOLDER / f"{source.stem if source else name.replace('/', '-')}.h5")
+    path = Path(output or caches.FOLDER / f"{source.stem if source else as_file_name(name)}.h5")
     protect_inputs(path, [source, *label_tables, *other_tables])
     arrays = {"labels": None if are_tables else labels, "ids": ids, "groups": groups}
     with blaming("file"):

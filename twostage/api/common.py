@@ -14,6 +14,7 @@ from twostage.formats import model as models
 from twostage.formats import results as stored
 from twostage.formats.cache import Cache
 from twostage.formats.model import Model
+from twostage.formats.predictions import MOST_STORED_IN_FULL
 from twostage.formats.results import Results
 
 Paths = StrPath | Iterable[StrPath]
@@ -70,5 +71,7 @@ def publish(results: Results, folder: Path, call: str, *, overwrite: bool) -> Re
 
     results.data["command"], results.folder = call, folder
     results.data["synthetic"] = all(name.startswith("synthetic_") for name in results.images["validation"].ids)
+    if len(results.data["classes"]) > MOST_STORED_IN_FULL:
+        results.data["only_highest_scores"] = True
     write_report(results, folder, overwrite=overwrite)
     return results

@@ -43,7 +43,7 @@ class Started(NamedTuple):
 @contextmanager
 def muted() -> Iterator[None]:
     """Drop what native code writes to stderr. No setting silences all of it."""
-    with _stderr_turn, Path(os.devnull).open("w") as nowhere:
+    with _stderr_turn, Path(os.devnull).open("wb") as nowhere:
         sys.stderr.flush()
         kept = os.dup(2)
         os.dup2(nowhere.fileno(), 2)

@@ -70,7 +70,8 @@ def predict(**given: Any) -> None:
     if given["output"]:
         text.show(*lines, f"Wrote {len(predicted.ids):,} predictions to {given['output']}.")
     else:
-        click.echo(predicted.csv(given["format"]), nl=False)
+        # As bytes, it is what -o would write. On Windows, redirected text would get the local code page.
+        click.echo(predicted.csv(given["format"]).encode(errors="backslashreplace"), nl=False)
         if lines:
             text.show(*lines, err=True)
 

@@ -1,6 +1,5 @@
 """Choosing the columns whose ids link images, and gathering those ids into a Dataset."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from twostage._runtime.arrays import Strings, strings
 from twostage._runtime.messages import log
+from twostage._runtime.shell import quoted
 from twostage.data import columns
 from twostage.data.file_names import patient_and_lesion
 from twostage.data.id_columns import (
@@ -224,7 +224,7 @@ def _question(doubtful: list[IdColumn], answers: Answers) -> str:
     first, names = doubtful[0], list(dict.fromkeys(column.name.replace(",", " ") for column in doubtful))
     values = sorted(set(first.values) - {""})
     earlier = [*answers.wanted, *(_DECLINED + name for name in answers.declined)]
-    yes, no = (shlex.quote(",".join([*earlier, *(start + name for name in names)])) for start in ("", _DECLINED))
+    yes, no = (quoted(",".join([*earlier, *(start + name for name in names)])) for start in ("", _DECLINED))
     also = f" So may {columns.listing(names[1:])}." if names[1:] else ""
     return (
         f'the column "{first.name}" of {first.table and first.table.name} may be an id: '

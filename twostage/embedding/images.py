@@ -38,7 +38,9 @@ def file_stamp(path: str, now: int) -> str:
         status = os.stat(on_disk(path))  # noqa: PTH116 (a Path for each file would double the time of a rerun)
     except OSError:
         return ""
-    settled = now - status.st_ctime_ns > _SETTLED_NANOSECONDS
+    # On Windows, st_ctime is when the file was made.
+    changed = max(status.st_ctime_ns, status.st_mtime_ns) if os.name == "nt" else status.st_ctime_ns
+    settled = now - changed > _SETTLED_NANOSECONDS
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}" if settled else ""
 
 

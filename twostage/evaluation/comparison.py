@@ -67,7 +67,7 @@ def protocol_record(plan: SplitPlan, protocol: SplitProtocol, rank_by: str) -> P
     """Return how rows were split and grouped, as results.json holds it."""
     dataset = plan.cohort.dataset
     sizes = dict(zip(dataset.classes, plan.validated_groups().tolist(), strict=True))
-    few = ", ".join(f"{name} ({size})" for name, size in sizes.items() if size < _FEW_GROUPS)
+    few = listed([f"{name} ({size})" for name, size in sizes.items() if size < _FEW_GROUPS])
     return {
         "name": plan.name,
         "description": plan.description,

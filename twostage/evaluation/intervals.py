@@ -89,6 +89,7 @@ class Estimates:
         self.overall, self._per_class, self._confusion = measure(rows, weights, positive)
         count, self._positive = rows.scores.shape[1], positive
         self.widening = widening_of(rows)
+        self._called, self._total = self._confusion.sum(axis=0), self._confusion.sum()
         cells, cell_of = np.unique(rows.groups * count + rows.labels, return_inverse=True)
         sizes, labels = np.bincount(cell_of, rows.weights), cells % count
         # Kish's effective number, which is lower where a few large groups hold most of a class.
@@ -139,7 +140,7 @@ class Estimates:
             return self._of_draws(draws, 1 / max(own[0], 1), (0, 1), z)
         if metric == "auc":
             return self._of_share(draws, self._ranked(label), z)
-        called = everyone * self._confusion[:, label].sum() / self._confusion.sum()
+        called = everyone * self._called[label] / self._total
         size = {"sensitivity": own, "specificity": everyone - own, "precision": called}[metric]
         return self._of_share(draws, _Size(*size), z)
 

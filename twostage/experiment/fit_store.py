@@ -1,13 +1,13 @@
 """A sweep's finished work on disk, so that a stopped sweep resumes and a new candidate runs alone."""
 
 import json
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from twostage._runtime.arrays import Array
 from twostage._runtime.checkpoints import Checkpoints, digest_of
+from twostage._runtime.files import discard
 from twostage.experiment.candidates import Candidate
 from twostage.experiment.lineup import Lineup
 from twostage.experiment.tasks import TaskResult
@@ -61,12 +61,8 @@ class FitStore:
 
 def _discard_all_but(folder: Path, keys: Sequence[str]) -> None:
     for path in folder.glob("*"):
-        if path.name.startswith(tuple(keys)):
-            continue
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink()
+        if not path.name.startswith(tuple(keys)):
+            discard(path)
 
 
 def stores_of(report: Path, lineup: Lineup, candidates: Sequence[Candidate]) -> dict[str, FitStore]:

@@ -1,12 +1,12 @@
 """Every candidate on every fold, compared."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from twostage._runtime.shell import quoted
 from twostage._runtime.workers import workers
 from twostage.auditing.shortcuts import with_shortcuts
 from twostage.errors import TwostageError
@@ -110,7 +110,7 @@ def _next_step(chosen: Candidate, folder: Path) -> str:
     if not chosen.spec:
         call = f"twostage.train({chosen.cache!r}, from_report={str(folder)!r}, technique=sampler)"
         return f"Next, make the model in Python, with your sampler: `{call}`"
-    return f"Next, make the model: `{shlex.join(['twostage', 'train', chosen.cache, '--from', str(folder)])}`"
+    return f"Next, make the model: `{quoted('twostage', 'train', chosen.cache, '--from', str(folder))}`"
 
 
 def sweep(lineup: Lineup, candidates: Sequence[Candidate], folder: Path, options: SweepOptions) -> Results:

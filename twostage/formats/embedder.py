@@ -1,11 +1,11 @@
 """The record of how features were made. Caches and models both store it."""
 
-import shlex
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 from twostage._runtime.arrays import Array, Floats, strings
+from twostage._runtime.shell import quoted
 from twostage.data.records import Fingerprints
 from twostage.errors import TwostageError
 from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
@@ -99,8 +99,8 @@ class Embedder:
     def how_to_match(self, owner: object) -> str:
         """Return a sentence with the options that give these features. `owner` is the cache or model that has them."""
         if self.backbone == IMPORTED:
-            return f"Import features of that same model with --name {shlex.quote(self.weights)} --overwrite."
-        backbone = shlex.quote(str(owner) if self.seen or self.origin else self.backbone)
+            return f"Import features of that same model with --name {quoted(self.weights)} --overwrite."
+        backbone = quoted(str(owner) if self.seen or self.origin else self.backbone)
         return f"Embed the images with --backbone {backbone} --views {self.views} --overwrite."
 
     def attribute(self) -> dict[str, Any]:

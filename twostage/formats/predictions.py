@@ -1,7 +1,7 @@
 """Scored rows, which are the only input to evaluation, and predictions.csv, which stores them."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import groupby
 from pathlib import Path
@@ -79,23 +79,52 @@ class Images(NamedTuple):
 AllPredictions = dict[str, dict[str, Predictions]]
 """By candidate, then by part: `validation`, and `test` where there is one."""
 _COLUMNS = ("technique", "part", "repeat", "fold", "image", "label", "predicted")
+MOST_STORED_IN_FULL = 200
+"""With more classes than this, every score of every row would take gigabytes."""
+_HIGHEST = 10
+_NUMBER = "%.9g"
+"""Nine digits give back exactly the float32 that was scored."""
 
 
-def prediction_lines(predictions: AllPredictions, images: Mapping[str, Images], classes: list[str]) -> Iterator[str]:
-    """Yield the lines of predictions.csv."""
+def _cells(values: Floats, labels: Ints, whole: Collection[int]) -> Iterator[str]:
+    """Yield each row's scores. Of many classes, all but the highest, the true one and those `whole` are blank."""
+    count = values.shape[1]
+    if count <= MOST_STORED_IN_FULL:
+        yield from map(",".join([_NUMBER] * count).__mod__, zip(*values.T.tolist(), strict=True))
+        return
+    kept = values >= np.partition(values, -_HIGHEST, axis=1)[:, [-_HIGHEST]]
+    kept |= labels[:, None] == np.arange(count)
+    kept[:, list(whole)] = True
+    for row, own in zip(values, kept & (values != 0), strict=True):
+        cells, places = [""] * count, np.flatnonzero(own)
+        for place, value in zip(places.tolist(), row[places].tolist(), strict=True):
+            cells[place] = _NUMBER % value
+        yield ",".join(cells)
+
+
+def _scores(columns: Sequence[Sequence[str]]) -> Floats:
+    """Return the scores that `_cells` wrote, with 0 for a blank."""
+    if len(columns) > MOST_STORED_IN_FULL:
+        return np.array([[float(cell) if cell else 0.0 for cell in column] for column in columns], np.float32).T
+    return np.array(columns, np.float32).T
+
+
+def prediction_lines(
+    predictions: AllPredictions, images: Mapping[str, Images], classes: list[str], whole: Collection[int]
+) -> Iterator[str]:
+    """Yield the lines of predictions.csv. However many classes there are, those `whole` have a score in every row."""
     headings = [*_COLUMNS, *classes, "group", *(f"probability_{name}" for name in classes)]
     yield ",".join(map(csv_cell, headings)) + "\n"
     ids = {part: strings(map(csv_cell, own.ids)) for part, own in images.items()}
-    # Nine digits give back exactly the float32 that was scored.
-    numbers = ",%.9g" * len(classes)
-    layout = f"%s,%d,%d,%s,%s,%s{numbers},%d{numbers}\n"
+    layout = "%s,%d,%d,%s,%s,%s,%s,%d,%s\n"
     for candidate, parts in predictions.items():
         for part, rows in parts.items():
             names = strings(map(csv_cell, images[part].classes))
             columns = [rows.repeat, rows.fold, ids[part][rows.rows], names[rows.labels], names[rows.predicted]]
-            columns += [*rows.scores.T, rows.groups, *rows.probabilities.T]
+            scores, probabilities = (_cells(own, rows.labels, whole) for own in (rows.scores, rows.probabilities))
             start = [f"{csv_cell(candidate)},{part}"] * len(rows)
-            yield from map(layout.__mod__, zip(start, *(column.tolist() for column in columns), strict=True))
+            cells = *(column.tolist() for column in columns), scores, rows.groups.tolist(), probabilities
+            yield from map(layout.__mod__, zip(start, *cells, strict=True))
 
 
 def _blocks(path: Path) -> Iterator[tuple[str, str, list[tuple[str, ...]]]]:
@@ -128,8 +157,8 @@ def read_predictions(path: Path, candidates: list[str], images: Mapping[str, Ima
             np.array(repeats, np.int16),
             np.array(folds, np.int16),
             _positions(labels, own.classes),
-            np.array(numbers[:classes], np.float32).T,
-            np.array(numbers[-classes:], np.float32).T,
+            _scores(numbers[:classes]),
+            _scores(numbers[-classes:]),
         )
     return found
 

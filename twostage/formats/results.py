@@ -3,7 +3,7 @@
 import csv
 import json
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -19,7 +19,14 @@ from twostage.errors import TwostageError
 from twostage.formats import hdf5, summary, validation
 from twostage.formats.cache import read_cache
 from twostage.formats.fingerprints import fingerprint_arrays, read_fingerprints
-from twostage.formats.predictions import AllPredictions, Images, images_named_in, prediction_lines, read_predictions
+from twostage.formats.predictions import (
+    MOST_STORED_IN_FULL,
+    AllPredictions,
+    Images,
+    images_named_in,
+    prediction_lines,
+    read_predictions,
+)
 from twostage.formats.schema import Entry, ResultsRecord
 from twostage.version import VERSION
 
@@ -74,7 +81,7 @@ class Results:
         The entries, best first, each with its `cache` and `head`. Those that failed or were skipped come last.
     predictions : dict
         By name and then by part (`validation` or `test`), the held-out rows' `ids`, `labels`, `scores`, `probabilities`
-        and `weights`.
+        and `weights`. When results of more than 200 classes are read back, the scores that were not stored are 0.
     held_out : Fingerprints or None
         The test images, which `train` stays clear of.
     data : dict
@@ -148,10 +155,10 @@ class Results:
         return None if self.data["stage"] == validation.STAGE else summary.as_html(self.data)
 
 
-def write_results(results: Results, folder: Path) -> None:
-    """Write `FILES` into a folder of drafts."""
+def write_results(results: Results, folder: Path, whole: Collection[int]) -> None:
+    """Write `FILES` into a folder of drafts. Of very many classes, only those `whole` keep all their scores."""
     with (folder / PREDICTIONS).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        file.writelines(prediction_lines(results.predictions, results.images, results.data["classes"]))
+        file.writelines(prediction_lines(results.predictions, results.images, results.data["classes"], whole))
     # Without a test cache, both parts point into the same images.
     parts = [
         part
@@ -164,7 +171,10 @@ def write_results(results: Results, folder: Path) -> None:
     if joined := results.load_joined():
         arrays |= {f"joined/{name}": values for name, values in joined._asdict().items()}
     hdf5.write(folder / IMAGES, _IMAGES_KIND, arrays, {})
-    text = json.dumps({"format_version": FORMAT_VERSION, **results.data}, indent=1, allow_nan=False)
+    # Indented, each cell of a confusion matrix takes a line.
+    indent, separators = (1, None) if len(results.data["classes"]) <= MOST_STORED_IN_FULL else (None, (",", ":"))
+    record = {"format_version": FORMAT_VERSION, **results.data}
+    text = json.dumps(record, indent=indent, separators=separators, allow_nan=False)
     (folder / RESULTS).write_text(text + "\n", encoding="utf-8", newline="")
 
 

@@ -189,6 +189,7 @@ class ResultsRecord(TypedDict, total=False):
     command: str
     versions: dict[str, str]
     synthetic: bool
+    only_highest_scores: bool
     cache: str
     cache_digest: str
     cache_location: str

@@ -8,6 +8,7 @@ from twostage.formats.schema import Metrics, Part
 
 FEWEST_GROUPS = 10
 """A class is compared between two subgroups only if each holds this many groups of it."""
+_MOST_COLUMNS = 60
 BLANK = "(blank)"
 SCORE_KEYS: dict[Part, str] = {"validation": "subgroups", "test": "test_subgroups"}
 """The key under which an entry holds each part's subgroups."""
@@ -118,7 +119,13 @@ def gap_sentences(breakdown: Breakdown) -> list[str]:
 
 
 def subgroup_rows(breakdown: Breakdown) -> list[list[str]]:
-    """Return a head and a row for each subgroup: each class's recall, with its number of images."""
+    """Return a head and a row for each subgroup: each class's recall, with its number of images.
+
+    Where there are too many classes for a terminal, only the mean of their recalls is given.
+    """
+
+    def mean(own: Metrics) -> str:
+        return "none" if own["balanced_accuracy"] is None else f"{own['balanced_accuracy']:.2f}"
 
     def cell(own: Metrics, name: str) -> str:
         recall = own["sensitivity"][name]
@@ -126,6 +133,9 @@ def subgroup_rows(breakdown: Breakdown) -> list[list[str]]:
         return "none" if recall is None else f"{recall:.2f}{count}"
 
     names = breakdown.classes
+    if len(names) > _MOST_COLUMNS:
+        rows = [[value, f"{own['images']:,}", mean(own)] for value, own in breakdown.scores.items()]
+        return [[breakdown.column, f"{breakdown.unit}s", "mean of the classes"], *rows]
     head = [name if breakdown.positive is None else f"{breakdown.score_name([name])} ({name})" for name in names]
     return [
         [breakdown.column, f"{breakdown.unit}s", *head],

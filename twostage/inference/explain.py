@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,13 +88,14 @@ def _files(sources: list[Path]) -> tuple[list[str], list[str], list[LeftOut]]:
 def _evidence(model: Model, paths: list[str]) -> Iterator[tuple[int, _Evidence | str]]:
     """Yield each file's position and its evidence, or the reason why it cannot be read, in any order."""
     engine = Engine(at_fastest_precision(model.embedder, "auto", len(paths)), "auto", len(paths), cores())
-    embed = engine.start()[0]
+    engine.start()
 
     def of_file(row: int) -> tuple[int, _Evidence | str]:
         try:
             pixels = read_image(paths[row], engine.backbone.preprocessing.size).pixels
         except UnreadableImage as cause:
             return row, str(cause)
+        embed = partial(engine.embed, source=paths[row])
         features = embed(views(pixels, model.embedder.views))
         outputs = model.outputs(features[None])
         label = int(outputs.decision[0].argmax())

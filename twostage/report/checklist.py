@@ -105,7 +105,8 @@ def _known(results: Results) -> list[Topic]:
     gaps = ["Images that had no label or could not be read were left out. No value was filled in."]
     output = [
         f"The model gives each {unit(results)} a probability for each class, and calls the class whose decision score "
-        "is highest. AUC and calibration error (ECE) describe the probabilities. predictions.csv holds them all."
+        "is highest. AUC and calibration error (ECE) describe the probabilities. predictions.csv holds "
+        + ("the ten highest of each image." if data.get("only_highest_scores") else "them all.")
     ]
     errors = listed([f"{label} {wrong:,} of {total:,}" for label, (wrong, total) in mistake_counts(results).items()])
     mistakes = [f"In validation, {name} got wrong: {errors}.", "report.html has examples and confusion matrices."]

@@ -19,7 +19,10 @@ from twostage.report.escaping import markdown
 from twostage.report.methods import methods_paragraph
 from twostage.report.page import Page
 from twostage.report.pdf import as_pdf
+from twostage.report.svg import SERIES
+from twostage.report.terms import drawn_classes
 from twostage.report.validation_page import ValidationPage
+from twostage.report.validation_tables import tabled_classes
 
 _FIRST_TEXTS = ("report.html", "table.csv", "table.md", "table.tex", "methods.md")
 """Those that releases before 0.2 wrote."""
@@ -66,6 +69,15 @@ def _contents(results: Results) -> dict[str, bytes]:
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | pdfs
 
 
+def _labels_stored_whole(results: Results) -> list[int]:
+    """Return the classes of which every score is stored: all, or those that have curves."""
+    if not results.data.get("only_highest_scores"):
+        return list(range(len(results.data["classes"])))
+    if results.data["stage"] != validation.STAGE:
+        return drawn_classes(results, len(SERIES))
+    return list(map(results.data["classes"].index, tabled_classes(validation.Validation.of(results.data)).names))
+
+
 def content_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -106,7 +118,7 @@ def write_report(results: Results, folder: Path, *, overwrite: bool = False) -> 
     contents, untouched = _contents(results), _untouched(folder)
     hashes = {name: content_hash(content) for name, content in contents.items()}
     with replacing_together(folder / RESULTS) as drafts:
-        write_results(results, drafts)
+        write_results(results, drafts, _labels_stored_whole(results))
         (drafts / "figures").mkdir()
         for name, content in (contents | {_WRITTEN: json.dumps(hashes).encode()}).items():
             (drafts / name).write_bytes(content)

@@ -39,11 +39,18 @@ def _from_litert(path: Path) -> Loaded:
 
 
 def _from_keras(path: Path) -> Loaded:
-    from twostage.backbones.layers import keras
+    from twostage.backbones.compiled import placed
     from twostage.backbones.own.keras_files import keras_network
 
-    network = keras_network(path, "uint8")
-    return lambda pixels: keras.ops.convert_to_numpy(network(pixels)), network.input_shape[1]
+    # This is only a trial, and the engine is what handles a card that fails.
+    with placed(on_cpu=True):
+        network = keras_network(path, "uint8")
+
+    def run(pixels: Pixels) -> Floats:
+        with placed(on_cpu=True):
+            return np.asarray(network(pixels))
+
+    return run, network.input_shape[1]
 
 
 def file_backbone(path: Path) -> Backbone:

@@ -34,7 +34,7 @@ def is_archive(path: str) -> bool:
         return True
     import h5py
 
-    with suppress(OSError, RuntimeError), h5py.File(path, "r", locking=False) as file:
+    with suppress(OSError, RuntimeError), io.FileIO(path) as source, h5py.File(source, "r") as file:
         return "format_version" not in file.attrs
     return False
 

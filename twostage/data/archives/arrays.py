@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import weakref
 import zipfile
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -145,7 +146,9 @@ class Hdf5(_Arrays):
     def __init__(self, path: str) -> None:
         import h5py
 
-        self._file = h5py.File(path, "r", locking=False)
+        # Given the path, HDF5 would refuse a file that a notebook has open.
+        self._file = h5py.File(source := io.FileIO(path), "r")
+        weakref.finalize(self, _close, self._file, source)
         layouts, singles = {}, []
 
         def note(name: bytes, info: Any) -> None:
@@ -188,6 +191,11 @@ class Hdf5(_Arrays):
         dataset = self._file[name]
         TooLarge.check(dataset.nbytes, limit)
         return dataset[()] if dataset.dtype.kind == "O" else dataset[...]
+
+
+def _close(*files: Any) -> None:
+    for file in files:
+        file.close()
 
 
 class Npz(_Arrays):
