@@ -11,6 +11,7 @@ from twostage._runtime.arrays import Strings, strings
 from twostage._runtime.files import StrPath
 from twostage._runtime.messages import log
 from twostage.data import columns
+from twostage.data.archives.archive import MEMBER
 from twostage.data.class_folders import folder_classes, folder_splits
 from twostage.data.folders import Found, find_images
 from twostage.data.id_columns import field_of
@@ -150,7 +151,7 @@ def _add_metadata(
     table = match.table
     moved = [name for name in ids if column_key(name) in answers.wanted]
     moved += [name for name in ids if field_of(name) != "links"]
-    if match.column != _OWN_IDS or ids:
+    if match.column != _OWN_IDS or ids or labels:
         _log_columns(match, labels, list(dict.fromkeys(moved + ids)))
     used = {match.column, *columns.index_columns(table), *labels, *moved}
     for name in [name for name in table.columns if name not in used]:
@@ -164,7 +165,9 @@ def _own_columns(dataset: Dataset) -> Match:
 
 
 def _log_columns(match: Match, labels: list[str], groups: list[str]) -> None:
-    chosen = [f'ids from "{match.column}"']
+    chosen = [] if match.column in (MEMBER, _OWN_IDS) else [f'ids from "{match.column}"']
+    if match.file_rows is not None:
+        chosen.append(f"{len(set(match.file_rows)):,} rows describe {np.count_nonzero(match.images >= 0):,} images")
     if labels:
         chosen.append(f"labels from {'the one-hot columns ' * (len(labels) > 1)}{columns.listing(labels)}")
     chosen.append(f"groups from {columns.listing(groups)}" if groups else "no patient, lesion or group column")

@@ -233,7 +233,8 @@ def _join_found(
     name = os.path.basename(path).lower()
     is_offered = name in _ROBOFLOW or (name in _HUGGING_FACE and "file_name" in table.columns)
     if is_offered or is_metadata(match) or (table.find_several(options.label_column) and not table.find("predicted")):
-        log.info(f"{path} lies among the images, and is read{' as metadata' * (not is_offered)}.")
+        if not is_offered:
+            log.info(f"{path} lies among the images, and is read as metadata.")
         images = np.where(match.images < 0, -1, match.images + start)
         joined.matches.append(match._replace(images=images, role=Role.OFFERED if is_offered else Role.FOUND))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from twostage._runtime.arrays import Ints, Mask, Strings, strings
 from twostage.data import columns
-from twostage.data.id_columns import Verdict, field_of, judge
+from twostage.data.id_columns import CASES, Verdict, field_of, judge, read_heading
 from twostage.data.names import MARKS, PLACEHOLDERS, column_key, flag, folded, is_flag, number, plain, whole_numbers
 from twostage.data.tables import Table
 from twostage.errors import TwostageError
@@ -69,6 +69,7 @@ def find_labels(table: Table, taken: list[str]) -> Labels:
     excluded = {*taken, *others, *columns.index_columns(table)}
     free = [name for name, values in table.columns.items() if name not in excluded and any(values)]
     candidates = [name for name in columns.named(table, columns.LABEL) if name in free]
+    free = [name for name in free if read_heading(name).kind not in CASES or not read_heading(name).is_id]
     if not candidates and len(free) > 1:
         free = [name for name in free if judge(name, table.columns[name]) is not Verdict.USE] or free
     flags = [name for name in free if _mostly_flags(table.columns[name])]

@@ -100,6 +100,6 @@ def shape(text: str) -> str:
 def number(text: str) -> float | None:
     """Return the value of a number written with a decimal point or comma, or None for other text."""
     try:
-        return None if "_" in text else float(text.replace(",", "."))
+        return None if "_" in text else float(text.replace(",", ".").replace("−", "-"))
     except ValueError:
         return None

@@ -26,6 +26,7 @@ MAX_COLUMNS = 20_000
 _HEAD = 50
 _CHUNK_CELLS, _LEAST_ROWS = 100_000, 100
 _MAX_LINE, _START_OF_LINE = 1_000_000, 2000
+_TOTALS = {"total", "totals", "grand total", "sum"}
 _JSON, _WORKBOOKS = (".jsonl", ".ndjson", ".json"), (".xlsx", ".xlsm")
 
 Row = Sequence[str]
@@ -46,7 +47,7 @@ def read_table(path: StrPath, *, is_heading: CellTest, is_id: CellTest) -> Table
 
 
 def read_chunks(path: StrPath, *, is_heading: CellTest, is_id: CellTest) -> Iterator[Table]:
-    """Yield a table some rows at a time, without its title, empty rows and repeats of the header."""
+    """Yield a table some rows at a time, without its title, empty rows, totals and repeats of the header."""
     rows = ((line, row) for line, row in enumerate(_rows(Path(path), is_heading), 1) if "".join(row).strip())
     head = [(line, [cell.strip() for cell in row]) for line, row in islice(rows, _HEAD)]
     if head and Path(path).suffix.lower() in (*_JSON, ".parquet"):
@@ -58,9 +59,16 @@ def read_chunks(path: StrPath, *, is_heading: CellTest, is_id: CellTest) -> Iter
     if len(header) > MAX_COLUMNS:
         raise TwostageError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Give it one row per image.")
     names = _column_names(header)
-    body = (_fitted(row, len(names), path, line) for line, row in chain(head[start:], rows) if row != header)
+    data = ((line, row) for line, row in chain(head[start:], rows) if row != header and not _is_total(row, path, is_id))
+    body = (_fitted(row, len(names), path, line) for line, row in data)
     while chunk := list(islice(body, max(_CHUNK_CELLS // len(names), _LEAST_ROWS))):
         yield Table(str(path), dict(zip(names, map(_column, zip(*chunk, strict=True)), strict=True)))
+
+
+def _is_total(row: Row, path: StrPath, is_id: CellTest) -> bool:
+    if is_total := row[0].strip(" :").lower() in _TOTALS and not is_id(row[0]):
+        log.info(f'{path}: the row "{row[0]}" is passed over.')
+    return is_total
 
 
 def _column(cells: Row) -> Strings:

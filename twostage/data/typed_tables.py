@@ -1,6 +1,7 @@
 """JSON Lines and Parquet as columns of text. A nested field is called `outer.inner`, and a vector `name_0`, ..."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ _LIST_SEPARATOR = ";"
 def as_text(value: Any) -> str:
     """Return a value as a cell. A missing one is blank."""
     if isinstance(value, str):
-        return value.strip()
+        return value.rstrip("\0").strip()
     if isinstance(value, list):
         return _LIST_SEPARATOR.join(map(as_text, value))
     if isinstance(value, bytes):
@@ -48,7 +49,7 @@ def _records(lines: Iterable[str], name: str) -> Iterator[dict[str, Any]]:
 
 def json_rows(text: str, name: str) -> Iterator[list[str]]:
     """Yield the header and the rows of JSON Lines, or of one JSON list of rows."""
-    lines = [text] if text.lstrip().startswith("[") else text.split("\n")
+    lines = [text] if text.lstrip().startswith("[") else re.split("\r\n?|\n", text)
     header = list(dict.fromkeys(key for record in _records(lines, name) for key in record))
     yield header
     for record in _records(lines, name):

@@ -155,10 +155,10 @@ class Hdf5(_Arrays):
             if info.type != h5py.h5o.TYPE_DATASET:
                 return
             dataset = h5py.h5d.open(self._file.id, name)
-            storage = dataset.get_create_plist()
-            if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL or dataset.shape is None:
+            storage, shape = dataset.get_create_plist(), dataset.shape
+            if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL or shape is None:
                 return
-            layout, text = _Layout(dataset.shape, dataset.dtype), name.decode(errors="surrogateescape")
+            layout, text = _Layout(shape, dataset.dtype), name.decode(errors="surrogateescape")
             if self._is_single(text, layout):
                 singles.append(text)
             else:
@@ -188,9 +188,16 @@ class Hdf5(_Arrays):
         return dataset[row : row + 1].tobytes() if dataset.dtype.kind == "S" else dataset[row]
 
     def _single(self, name: str, limit: int) -> Any:
-        dataset = self._file[name]
-        TooLarge.check(dataset.nbytes, limit)
-        return dataset[()] if dataset.dtype.kind == "O" else dataset[...]
+        from h5py import h5d, h5s
+
+        # h5py's own Dataset takes several times as long to open and read.
+        dataset = h5d.open(self._file.id, name.encode(errors="surrogateescape"))
+        layout = _Layout(dataset.shape, dataset.dtype)
+        if layout.dtype.hasobject:
+            return self._file[name][()]
+        TooLarge.check(layout.size, limit)
+        dataset.read(h5s.ALL, h5s.ALL, values := np.empty(*layout), dataset.get_type() if not layout.shape else None)
+        return values
 
 
 def _close(*files: Any) -> None:
