@@ -40,7 +40,7 @@ def test_ones_own_images_and_fine_tuning_give_valid_commands(lesions):
     for cell in STEPS:
         exec(cell, names)
     assert list(parsed) == ["embed", "balance-all", "train", "finetune"] and not Path("demo").exists()
-    assert Path(parsed["finetune"]["labels"]) == lesions[1]
+    assert Path(*parsed["finetune"]["labels"]) == lesions[1]
 
 
 def test_it_installs_the_uploaded_wheel_and_never_a_name(monkeypatch):

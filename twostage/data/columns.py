@@ -78,7 +78,8 @@ def index_columns(table: Table) -> list[str]:
 def file_names_in(columns: Mapping[str, Strings]) -> list[str] | None:
     """Return the file names in the first column that is headed like an image's and gives each row its own."""
     for heading, values in columns.items():
-        if IMAGE.fullmatch(column_key(heading)) or ID.fullmatch(column_key(heading)):
+        # Rows that are merely numbered would have the same names in every archive.
+        if IMAGE.fullmatch(key := column_key(heading)) or (ID.fullmatch(key) and not all(map(str.isdigit, values))):
             names = [value.replace("\\", "/").rpartition("/")[2] for value in values]
             if len(set(names) - {"", ".", ".."}) == len(names):
                 return names

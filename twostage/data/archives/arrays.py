@@ -17,14 +17,14 @@ from twostage._runtime.messages import log
 from twostage.data import columns
 from twostage.data.archives.archive import MEMBER, Stream, TooLarge, numbered
 from twostage.data.depth import in_eight_bits
+from twostage.data.labels import MAX_CLASSES
 from twostage.data.names import column_key
 from twostage.data.records import PART_NAMES
+from twostage.data.table_files import MAX_BYTES
 from twostage.data.typed_tables import as_text
 from twostage.errors import TwostageError
 
 _LEAST_SIDE, _LEAST_FILE = 8, 60
-_MOST_CLASSES = 1000
-_MOST_BYTES = 500_000_000
 _FILE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"GIF8", b"RIFF")
 _WORDS = re.compile(r"[^\W_]+")
 
@@ -122,7 +122,7 @@ class _Arrays:
         for name, layout in self._layouts.items():
             own_part, heading = _part_and_rest(name)
             fits = layout.shape[:1] == (count,) and len(layout.shape) < 3 and own_part == part
-            if not fits or layout.size > _MOST_BYTES or math.prod(layout.shape[1:]) > _MOST_CLASSES:
+            if not fits or layout.size > MAX_BYTES or math.prod(layout.shape[1:]) > MAX_CLASSES:
                 continue
             if self._is_stack(name):
                 continue
