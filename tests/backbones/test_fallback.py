@@ -149,8 +149,10 @@ def finetune(plug_in, lesions, monkeypatch):
 
     def tiny(backbone, policy, dtype):
         pixels = keras.Input(backbone.input_shape, dtype=dtype)
-        x = keras.layers.Conv2D(backbone.width, 8, 8, name="conv")(pixels / 255)
-        return keras.Model(pixels, keras.layers.GlobalAveragePooling2D()(keras.layers.BatchNormalization(name="bn")(x)))
+        x = keras.layers.Conv2D(backbone.width, 8, 8, name="conv_head")(pixels / 255)
+        return keras.Model(
+            pixels, keras.layers.GlobalAveragePooling2D()(keras.layers.BatchNormalization(name="bn2")(x))
+        )
 
     monkeypatch.setitem(
         PRESETS, "tiny", replace(PRESETS["mobilenetv2"], name="tiny", preprocessing=Preprocessing(size=16))
@@ -240,12 +242,12 @@ def test_high_rates_never_train_in_float16(capability, recipe, rate, policy, plu
     from twostage.finetuning.recipes import BACKBONE_RECIPES
 
     plug_in("card", capability)
-    assert first_settings(BACKBONE_RECIPES[recipe].changed(lr=rate)).policy == policy
+    assert first_settings(BACKBONE_RECIPES[recipe].changed(lr=rate), PRESETS["resnet50"]).policy == policy
 
 
 def infinite_variance(on):
     """Leave the loss and the features finite, as an overflow in batch normalisation does."""
-    variance = on.trainer.backbone.get_layer("bn").moving_variance
+    variance = on.trainer.backbone.get_layer("bn2").moving_variance
     variance.assign(np.full(variance.shape, np.inf, np.float32))
 
 

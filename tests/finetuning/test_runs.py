@@ -73,7 +73,7 @@ def test_views_on_the_device_are_the_views_of_embed():
 
     image = np.random.default_rng(0).integers(256, size=(224, 224, 3), dtype=np.uint8)
     np.testing.assert_allclose(
-        Augment()(np.stack([image] * 8), *draw(np.arange(8), 224, None)), views(image, 8), atol=1e-3
+        Augment(224)(np.stack([image] * 8), *draw(np.arange(8), 224, None)), views(image, 8), atol=1e-3
     )
 
 
@@ -81,7 +81,7 @@ def test_random_crops_stay_inside_the_image():
     from twostage.finetuning.augmentation import Augment, draw
 
     varied = np.asarray(
-        Augment()(np.full((16, 224, 224, 3), 150, np.uint8), *draw(np.zeros(16, int), 224, np.random.default_rng(0)))
+        Augment(224)(np.full((16, 224, 224, 3), 150, np.uint8), *draw(np.zeros(16, int), 224, np.random.default_rng(0)))
     )
     assert np.ptp(varied, axis=(1, 2)).max() < 0.05 and np.ptp(varied[:, 0, 0, 0]) > 10
 

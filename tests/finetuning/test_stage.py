@@ -8,6 +8,7 @@ from PIL import Image
 import twostage
 from twostage.formats.model import read_model
 
+ON_ONE_CORE = "import os; hasattr(os, 'sched_setaffinity') and os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 SMALL = {"backbone": "mobilenetv2", "epochs": 2, "batch_size": 8, "split": "50/50"}
 
 
@@ -23,15 +24,14 @@ def model(unbroken):
     return read_model(unbroken.folder / "augmented-focal.model")
 
 
-def test_the_backbone_changes_and_no_validation_lesion_trains(unbroken, model, embedded):
+def test_the_late_stages_change_and_no_validation_lesion_trains(unbroken, model, embedded):
     from twostage.backbones.networks import build_network, named_variables
     from twostage.backbones.presets import PRESETS
 
     start = named_variables(build_network(PRESETS["mobilenetv2"]))
     kernels = [name for name in start if name.endswith("kernel")]
-    assert len(kernels) == 52 and not any(
-        np.allclose(start[name].numpy(), model.embedder.tuned[name]) for name in kernels
-    )
+    changed = [name for name in kernels if not np.array_equal(start[name].numpy(), model.embedder.tuned[name])]
+    assert len(kernels) == 52 and changed == kernels[18:]
     validated = embedded.dataset.lesions[unbroken.predictions["augmented-focal"]["validation"].rows]
     assert len(validated) > 20 and set(validated).isdisjoint(model.embedder.seen.lesions)
     entry = unbroken["augmented-focal"]
@@ -90,7 +90,7 @@ def test_a_fine_tuned_model_flags_noise_and_blanks_and_not_its_validation_images
     assert not twostage.predict(model, lesions[0]).unfamiliar.any()
 
 
-def test_the_default_run_and_its_leaky_twin_go_through_the_command_line(lesions, command):
+def test_the_default_run_and_its_leaky_twin_go_through_the_command_line_on_one_core(lesions, command):
     few = sorted(lesions[0].iterdir())[:24]
     done = command(
         "finetune",
@@ -106,6 +106,8 @@ def test_the_default_run_and_its_leaky_twin_go_through_the_command_line(lesions,
         "--leaky",
         "-o",
         "run",
+        before=ON_ONE_CORE,
+        timeout=600,
     )
     assert (
         "minutes of training are left" in done.stderr and "WARNING" not in done.stderr and "Warning" not in done.stderr
@@ -159,3 +161,47 @@ def test_copies_count_once_in_a_runs_scores_and_card(lesions):
     for scores in (results["original"]["validation"], twostage.info(results.folder / "original.model")["metrics"]):
         assert scores["per_class"]["veiled"]["support"] == veiled / 2 > 0
     assert results.data["shortcuts"] == []
+
+
+def test_the_frozen_head_is_the_sweeps_on_the_same_split_and_is_paired_with_each_run(lesions, unbroken):
+    cache = twostage.embed(lesions[0], labels=lesions[1], backbone="mobilenetv2", precision="float32")
+    swept = twostage.balance_all(cache, techniques="logit-adjust", split="50/50").predictions["logit-adjust"]
+    frozen = unbroken.predictions["frozen"]["validation"]
+    assert frozen.ids.tolist() == swept["validation"].ids.tolist()
+    np.testing.assert_allclose(frozen.scores, swept["validation"].scores, atol=0.02)
+    gap = unbroken["augmented-focal"]["differences"]["frozen"]
+    ours, theirs = (unbroken[name]["validation"]["balanced_accuracy"] for name in ("augmented-focal", "frozen"))
+    assert gap["interval"][0] <= gap["difference"] == pytest.approx(ours - theirs)
+    predicted = twostage.predict(unbroken.folder / "frozen.model", cache)
+    np.testing.assert_allclose(predicted.decision[frozen.rows], frozen.scores, atol=0.02)
+
+
+def test_a_test_set_is_scored_and_kept_out_of_training_and_classes_are_merged(lesions):
+    tested = sorted(lesions[0].iterdir())[:12]
+    options = {"test": tested, "test_labels": lesions[1], "merge": {"odd": ["ragged", "veiled"]}, "epochs": 1}
+    results = twostage.finetune(lesions[0], labels=lesions[1], run="original", **SMALL | options)
+    assert results.data["classes"] == ["even", "odd"]
+    model = read_model(results.folder / "original.model")
+    lesion_of = dict(line.split(",")[::2] for line in lesions[1].read_text().splitlines())
+    for name in ("original", "frozen"):
+        rows = results.predictions[name]["test"]
+        assert sorted(rows.ids) == [path.stem for path in tested]
+        assert set(model.embedder.seen.lesions).isdisjoint(map(lesion_of.__getitem__, rows.ids))
+        predicted = twostage.predict(results.folder / f"{name}.model", tested)
+        np.testing.assert_allclose(predicted.decision[rows.rows], rows.scores, atol=0.02)
+
+
+def test_every_epoch_has_its_size_and_each_class_goes_through_all_its_images():
+    from twostage.backbones.presets import PRESETS
+    from twostage.finetuning.loop import LabelledViews, RunPlan
+    from twostage.finetuning.recipes import BACKBONE_RECIPES
+    from twostage.finetuning.runs import RUNS, drawn_counts
+
+    labels = np.repeat([0, 1], [900, 100])
+    counts, views = drawn_counts(RUNS[-1], np.bincount(labels)), LabelledViews(np.arange(1000), 0 * labels, labels)
+    assert counts.tolist() == [750, 250]
+    recipe = BACKBONE_RECIPES["tuned"].changed(epochs=8, batch_size=25)
+    plan = RunPlan("", PRESETS["resnet50"], None, views, views, None, counts, None, True, recipe, 0, None)
+    times = np.bincount(np.concatenate([plan._drawn(epoch) for epoch in range(6)]))
+    assert set(times[:900]) == {5} and set(times[900:]) == {15}
+    assert list(map(plan.size_in, range(8))) == [160] * 4 + [224] * 4

@@ -131,7 +131,7 @@ def _splitter(value: Any) -> Any:
 _KINDS: list[tuple[Callable[[Any], Any], str, str]] = [
     (_path, "a path", "backbone cache file from_report model output report source test"),
     (_paths, "one or more paths", "images inputs"),
-    (_tables, "one or more paths", "labels metadata"),
+    (_tables, "one or more paths", "labels metadata test_labels"),
     (_whole, "a whole number", "batch_size epochs folds hidden jobs repeats seed views"),
     (_real, "a number", "gamma lr specificity"),
     (_flag, "True or False", "all_rows leaky learning_curve overwrite"),

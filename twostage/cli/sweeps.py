@@ -78,7 +78,10 @@ def redraw(**given: Any) -> None:
 @click.argument("images", nargs=-1, required=True)
 @options.tables
 @options.keep_class
-@click.option("--backbone", help="resnet50 or mobilenetv2.")
+@click.option("--test", metavar="IMAGES|CACHE", multiple=True, help="A test set. Images that it shares are left out.")
+@click.option("--test-labels", metavar="FILE", multiple=True, help="The test images' label table.")
+@options.classes
+@click.option("--backbone", help="Any preset of `embed`.")
 @click.option("--run", help="original, augmented, focal, augmented-focal, balanced, or all.")
 @options.recipe
 @click.option("--split", metavar="80/20", help="A grouped, stratified split.  [default: 80/20]")
@@ -89,8 +92,8 @@ def redraw(**given: Any) -> None:
 @options.leaky
 @options.output("DIR", "reports/NAME-finetune")
 @options.overwrite
-def finetune(**given: Any) -> None:
-    """Train the whole backbone."""
-    results = api.finetune(**given)
+def finetune(test: tuple[str, ...], **given: Any) -> None:
+    """Train the backbone itself, and compare it with a frozen head."""
+    results = api.finetune(test=test or None, **given)
     _show(results)
     text.show(f"Model:  {results.folder}/{results.best}.model")

@@ -27,16 +27,11 @@ def _losses(design: Design) -> dict[str, dict[str, int]]:
     return losses
 
 
-def _protocol(
-    design: Design, candidates: Sequence[Candidate], rank_by: str, lesions: list[Cohort] | None, leaky: bool
-) -> ProtocolRecord:
-    classes = len(design.plan.cohort.dataset.classes)
+def design_record(design: Design, rank_by: str) -> ProtocolRecord:
+    """Return how rows were split, and which classes were merged, dropped or set apart."""
     protocol = protocol_record(design.plan, design.protocol, rank_by)
     protocol["merge"], protocol["drop"] = dict(design.classes.merge), list(design.classes.drop)
-    protocol["recipe"] = asdict(candidates[0].recipe)
-    protocol["training"] = " ".join(dict.fromkeys(c.head.describe(c.recipe, classes) for c in candidates))
-    protocol["leaky_split"] = (design.protocol.split or LEAKY_SPLIT) if leaky else None
-    protocol["unit"], protocol["losses"] = "lesion" if lesions else "image", _losses(design)
+    protocol["losses"] = _losses(design)
     protocol["thin_classes"] = design.thin_classes
     if design.thin_classes:
         thin = listed([f"{name} ({groups} groups)" for name, groups in design.thin_classes.items()])
@@ -46,13 +41,24 @@ def _protocol(
         protocol["cautions"].insert(
             0, f"Trained on, but with too few validation groups to count in the ranking: {few}."
         )
+    if design.tested:
+        tested, classes = design.tested.dataset, len(design.plan.cohort.dataset.classes)
+        unknown = zip(tested.classes[classes:], tested.counts[classes:].tolist(), strict=True)
+        protocol["unknown_test_classes"] = {name: count for name, count in unknown if count}
+    return protocol
+
+
+def _protocol(
+    design: Design, candidates: Sequence[Candidate], rank_by: str, lesions: list[Cohort] | None, leaky: bool
+) -> ProtocolRecord:
+    protocol, classes = design_record(design, rank_by), len(design.plan.cohort.dataset.classes)
+    protocol["recipe"] = asdict(candidates[0].recipe)
+    protocol["training"] = " ".join(dict.fromkeys(c.head.describe(c.recipe, classes) for c in candidates))
+    protocol["leaky_split"] = (design.protocol.split or LEAKY_SPLIT) if leaky else None
+    protocol["unit"] = "lesion" if lesions else "image"
     if lesions:
         count = picture_counts(lesions[0].dataset, lesions[0].pictures).sum()
         protocol["weighting"] = f"Each of the {count:,} lesions counts once, with the mean scores of its pictures."
-    if design.tested:
-        tested = design.tested.dataset
-        unknown = zip(tested.classes[classes:], tested.counts[classes:].tolist(), strict=True)
-        protocol["unknown_test_classes"] = {name: count for name, count in unknown if count}
     return protocol
 
 

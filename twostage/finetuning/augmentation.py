@@ -40,15 +40,20 @@ def draw(views: Ints, size: int, random: np.random.Generator | None) -> tuple[Fl
 
 
 class Augment(keras.layers.Layer):
-    """Applies what `draw` returned. Bilinear sampling is two matrix products, which every backend compiles."""
+    """Applies what `draw` returned, and gives images of `size`. Bilinear sampling is two matrix products."""
+
+    def __init__(self, size: int, **options: Any) -> None:
+        super().__init__(**options)
+        self._size = size
 
     def call(self, pixels: Any, geometry: Any, colour: Any) -> Any:
         ops = keras.ops
         images = ops.where(geometry[:, 0, None, None, None] > 0, ops.transpose(pixels, (0, 2, 1, 3)), pixels)
         grid = ops.arange(pixels.shape[1], dtype="float32")
-        places = geometry[:, 1:3, None] + geometry[:, 3:5, None] * grid
+        steps = np.linspace(0, pixels.shape[1] - 1, self._size, dtype=np.float32)
+        places = geometry[:, 1:3, None] + geometry[:, 3:5, None] * steps
         taps = ops.relu(1 - ops.abs(places[..., None] - grid))
         planes = ops.transpose(ops.cast(images, "float32"), (0, 3, 1, 2))
         planes = ops.einsum("bciw,bjw->bcij", ops.einsum("bih,bchw->bciw", taps[:, 0], planes), taps[:, 1])
-        mixed = sum(planes[:, channel, :, :, None] * colour[:, channel, None, None] for channel in range(3))
+        mixed = ops.einsum("bcij,bcd->bijd", planes, colour[:, :3])
         return ops.clip(mixed + colour[:, 3, None, None], 0, 255)

@@ -9,10 +9,12 @@ from typing import TypeVar
 from twostage._runtime.checkpoints import Checkpoints
 from twostage._runtime.machine import cores
 from twostage._runtime.messages import log
+from twostage.backbones.backbone import Backbone
 from twostage.backbones.faults import BFLOAT16, FLOAT16, FLOAT32, Fault, Kind, Settings, fault_of
 from twostage.backbones.gpu_advice import why_keras_has_no_gpu
-from twostage.backbones.runtime import gpu, load_keras, start_keras
+from twostage.backbones.runtime import gpu, is_quick_in_bfloat16, load_keras, start_keras
 from twostage.errors import TwostageError
+from twostage.finetuning.depths import depths_of
 from twostage.heads.recipes import Recipe
 
 Result = TypeVar("Result")
@@ -41,10 +43,12 @@ def _is_jax() -> bool:
     return bool(load_keras().backend.backend() == "jax")
 
 
-def first_settings(recipe: Recipe) -> Settings:
+def first_settings(recipe: Recipe, backbone: Backbone) -> Settings:
     """Return the fastest settings that suit the recipe on this machine."""
     if not (card := gpu()):
-        return Settings(recipe.batch_size, FLOAT32, xla=_is_jax())  # On a CPU, TensorFlow is slower with XLA.
+        in_bfloat16 = is_quick_in_bfloat16() and depths_of(backbone).gains_from_bfloat16 and not _is_jax()
+        # On a CPU, TensorFlow is slower with XLA.
+        return Settings(recipe.batch_size, BFLOAT16 if in_bfloat16 else FLOAT32, xla=_is_jax())
     if card.capability >= _FIRST_WITH_BFLOAT16:
         return Settings(recipe.batch_size, BFLOAT16, xla=True)
     # Under Adam at 0.1, ResNet-50's activations reach 1e9, and float16 ends at 65,504.
@@ -54,12 +58,10 @@ def first_settings(recipe: Recipe) -> Settings:
 
 def describe_device(settings: Settings) -> str:
     """Return where and how training runs, to follow "on"."""
-    card, backend = gpu(), load_keras().backend.backend()
+    card, backend, precision = gpu(), load_keras().backend.backend(), settings.policy.replace("_", " ")
     if not card:
-        return f"{cores()} CPU cores in float32, under {backend}"
-    return (
-        f"{card.name} in {settings.policy.replace('_', ' ')}, under {backend}{'' if settings.xla else ' without XLA'}"
-    )
+        return f"{cores()} CPU cores in {precision}, under {backend}"
+    return f"{card.name} in {precision}, under {backend}{'' if settings.xla else ' without XLA'}"
 
 
 def _work(checkpoints: Checkpoints, settings: Settings) -> Checkpoints:
@@ -88,14 +90,18 @@ def _refusal(fault: Fault, settings: Settings, has_work: bool) -> TwostageError:
 
 
 def with_fallbacks(
-    train: Callable[[Settings, Checkpoints], Result], recipe: Recipe, checkpoints: Checkpoints, *, may_lower_batch: bool
+    train: Callable[[Settings, Checkpoints], Result],
+    first: Settings,
+    checkpoints: Checkpoints,
+    *,
+    may_lower_batch: bool,
 ) -> tuple[Result, Settings]:
     """Call `train` until it succeeds, and return its result and its settings.
 
     It trains every run, so runs that are compared share their settings. The batch is lowered only until the first
     epoch is saved: later, that would mean starting again.
     """
-    settings, card = _resumed(first_settings(recipe), checkpoints), gpu()
+    settings, card = _resumed(first, checkpoints), gpu()
     while True:
         work = _work(checkpoints, settings)
         log.info(f"Training on {describe_device(settings)}, in batches of {settings.batch}.")

@@ -13,20 +13,24 @@ import numpy as np
 from twostage._runtime.arrays import Array, Floats, Ints
 from twostage._runtime.checkpoints import Checkpoints
 from twostage._runtime.messages import log, progress
+from twostage._runtime.threads import reuse_freed_memory
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.faults import Settings
 from twostage.backbones.layers import keras
 from twostage.backbones.runtime import gpu
 from twostage.finetuning.augmentation import draw
+from twostage.finetuning.depths import depths_of
 from twostage.finetuning.pixels import PixelFile
-from twostage.finetuning.recipes import has_stalled
+from twostage.finetuning.recipes import BackboneRecipe, has_stalled
+from twostage.finetuning.start import fitted_softmax
 from twostage.finetuning.trainer import Trainer
-from twostage.formats.model import History, Layer, fit_of, head_scores
+from twostage.formats.model import History, fit_of
 from twostage.heads.losses import Loss
-from twostage.heads.recipes import Recipe
+from twostage.heads.scaling import Scaler
+from twostage.sampling.rows import VirtualRows
 
-_START_PENALTY = 300
-_MOST_TO_START_FROM = 8000
+_FEWEST_SMALL_STEPS = 100
+"""Fewer steps on small images would not repay the building of a second network."""
 _TIMED_STEPS = 3
 
 
@@ -51,9 +55,13 @@ class RunPlan:
     pixels: PixelFile
     training: LabelledViews
     validation: LabelledViews
+    frozen: Floats
+    """Every row's features before fine-tuning."""
+    counts: Ints
+    """How many views of each class an epoch draws."""
     loss: Loss
     random_views: bool
-    recipe: Recipe
+    recipe: BackboneRecipe
     seed: int
     settings: Settings
 
@@ -61,10 +69,22 @@ class RunPlan:
     def steps(self) -> int:
         return math.ceil(len(self.training.rows) / self.recipe.batch_size)
 
+    def size_in(self, epoch: int) -> int:
+        is_small = epoch < small_epochs(self.recipe, self.backbone, len(self.training.rows))
+        return depths_of(self.backbone).small_size if is_small else self.backbone.preprocessing.size
+
+    def _drawn(self, epoch: int) -> Ints:
+        """Return an epoch's positions among the training views. Each class goes through all of its own in turn."""
+        drawn = []
+        for label, count in enumerate(self.counts.tolist()):
+            own = np.random.default_rng([self.seed, label]).permutation(np.flatnonzero(self.training.labels == label))
+            drawn.append(own[np.arange(epoch * count, (epoch + 1) * count) % len(own)])
+        return np.concatenate(drawn)
+
     def batches(self, epoch: int) -> Iterator[Any]:
         """Yield an epoch's batches, reading each while the one before trains. The last is filled up with repeats."""
         random = np.random.default_rng([self.seed, epoch])
-        order = np.resize(random.permutation(len(self.training.rows)), (self.steps, self.recipe.batch_size))
+        order = np.resize(random.permutation(self._drawn(epoch)), (self.steps, self.recipe.batch_size))
 
         def batch(step: int) -> Any:
             examples = self.training[order[step]]
@@ -79,33 +99,11 @@ class RunPlan:
             yield ahead.result()
 
 
-def _fitted_head(features: Floats, labels: Ints, weights: Floats, shifts: Floats) -> Layer:
-    """Return a logistic regression on frozen features. A random head's first gradients would harm the backbone."""
-    from sklearn.linear_model import LogisticRegression
-
-    centre = features.mean(axis=0)
-    scale = float((features - centre).std()) or 1.0
-    regression = LogisticRegression(C=1 / _START_PENALTY, max_iter=1000, tol=1e-3)
-    regression.fit((features - centre) / scale, labels, sample_weight=weights / weights.mean())
-    kernel, bias = regression.coef_.T / scale, regression.intercept_
-    if len(bias) == 1:
-        kernel, bias = kernel * [-0.5, 0.5], bias * [-0.5, 0.5]
-    return Layer(kernel.astype(np.float32), (bias - centre @ kernel - shifts).astype(np.float32))
-
-
-def _start_head(trainer: Trainer, run_plan: RunPlan) -> None:
-    rows, first, copies = np.unique(run_plan.training.rows, return_index=True, return_counts=True)
-    labels = run_plan.training.labels[first]
-    each = _MOST_TO_START_FROM // len(run_plan.loss.weights)
-    kept = np.concatenate([np.flatnonzero(labels == label)[:each] for label in np.unique(labels)])
-    thinned = np.bincount(labels) / np.bincount(labels[kept])
-    weights = (run_plan.loss.weights * thinned)[labels[kept]] * copies[kept]
-    features = []
-    with progress(f"{run_plan.name}: frozen features", len(kept), "image") as bar:
-        for some in np.array_split(rows[kept], math.ceil(len(kept) / 4 / run_plan.recipe.batch_size)):
-            features.append(trainer.features(run_plan.pixels, some)[:, 0])
-            bar.update(len(some))
-    trainer.head = _fitted_head(np.concatenate(features), labels[kept], weights, run_plan.loss.shifts)
+def small_epochs(recipe: BackboneRecipe, backbone: Backbone, images: int) -> int:
+    """Return how many epochs use small images. A GPU gains little from them, and would compile twice."""
+    half = recipe.epochs // 2
+    is_worthwhile = recipe.starts_small and half * images / recipe.batch_size >= _FEWEST_SMALL_STEPS and not gpu()
+    return half if is_worthwhile and depths_of(backbone).small_size else 0
 
 
 class _Progress(keras.callbacks.Callback):
@@ -113,43 +111,49 @@ class _Progress(keras.callbacks.Callback):
 
     async_safe = True
 
-    def __init__(self, name: str, bar: Any) -> None:
+    def __init__(self, name: str, bar: Any, steps_left: float) -> None:
         super().__init__()
-        self._name, self._bar, self._times = name, bar, list[float]()
+        self._name, self._bar, self._steps_left, self._times = name, bar, steps_left, list[float]()
 
     def on_train_batch_end(self, batch: int, logs: dict[str, Any]) -> None:
         self._bar.update()
         self._times.append(time.perf_counter())
         if len(self._times) == 1 + _TIMED_STEPS and not gpu():
-            minutes = (self._times[-1] - self._times[0]) / _TIMED_STEPS * (self._bar.total - self._bar.n) / 60
+            minutes = (self._times[-1] - self._times[0]) / _TIMED_STEPS * self._steps_left / 60
             log.info(f"{self._name}: about {minutes:,.1f} minutes of training are left on this CPU.")
         if not math.isfinite(logs["loss"]):
             self.model.stop_training = True
 
 
-def _resume(trainer: Trainer, checkpoints: Checkpoints, name: str) -> History:
-    if not (saved := checkpoints.load(name, "history")):
-        return {}
-    history = json.loads(saved.pop("history").item())
-    trainer.restore(list(saved.values()))
-    return dict(history)
-
-
 def train_run(run_plan: RunPlan, checkpoints: Checkpoints) -> tuple[Trainer, History]:
     """Return the trained network and its curves, going on from the run's checkpoint if there is one."""
-    recipe, watched = run_plan.recipe, run_plan.validation
+    recipe, training, watched = run_plan.recipe, run_plan.training, run_plan.validation
     steps = run_plan.steps * recipe.epochs
-    trainer = Trainer(run_plan.backbone, run_plan.loss, recipe, steps, run_plan.seed, run_plan.settings)
-    history = _resume(trainer, checkpoints, run_plan.name)
-    done = len(history.get("loss", ()))
-    if done:
+    reuse_freed_memory()
+    scaler = Scaler.fit(VirtualRows.of(run_plan.frozen, np.unique(training.rows)), recipe.standardise)
+
+    def trainer_for(epoch: int) -> Trainer:
+        size = run_plan.size_in(epoch)
+        return Trainer(run_plan.backbone, run_plan.loss, recipe, steps, run_plan.seed, run_plan.settings, scaler, size)
+
+    saved = checkpoints.load(run_plan.name, "history")
+    history: History = json.loads(saved.pop("history").item()) if saved else {}
+    trainer = trainer_for(done := len(history.get("loss", ())))
+    if saved:
+        trainer.restore(list(saved.values()))
         log.info(f"{run_plan.name}: resuming after epoch {done} of {recipe.epochs}.")
     elif recipe.fitted_head:
-        _start_head(trainer, run_plan)
+        start = run_plan.frozen, training.rows, training.labels, run_plan.counts
+        trainer.head = fitted_softmax(*start, scaler, run_plan.loss)
     bar = progress(run_plan.name, steps, "step", initial=run_plan.steps * done)
-    watch, saving = _Progress(run_plan.name, bar), None
+    # What a step costs in each epoch, relative to one in the first that is left.
+    costs = [(run_plan.size_in(epoch) / run_plan.size_in(done)) ** 2 for epoch in range(done, recipe.epochs)]
+    watch, saving = _Progress(run_plan.name, bar, sum(costs) * run_plan.steps), None
     with bar, ThreadPoolExecutor(1) as writer:
         for epoch in range(done, recipe.epochs):
+            if trainer.size != run_plan.size_in(epoch):
+                so_far, trainer = trainer.state(finished=False), trainer_for(epoch)
+                trainer.restore(so_far)
             if not recipe.cosine and has_stalled(history.get("loss", ())):
                 trainer.optimizer.learning_rate = recipe.lr / 10
             started = time.perf_counter()
@@ -165,7 +169,7 @@ def train_run(run_plan: RunPlan, checkpoints: Checkpoints) -> tuple[Trainer, His
             features = trainer.features(
                 run_plan.pixels, watched.rows, which=watched.views if watched.views.any() else None
             )
-            point |= fit_of(head_scores((trainer.head,), features[:, 0]), watched.labels)
+            point |= fit_of(trainer.scores(features[:, 0]), watched.labels)
             for name, value in point.items():
                 history.setdefault(name, []).append(float(value))
             if saving:

@@ -13,8 +13,12 @@ from twostage.backbones.layers import keras
 def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
     import tensorflow as tf
 
-    if not training:
-        return type(layer).call(layer, inputs, training)
+    if not (training and layer.trainable):
+        # TensorFlow folds this form into the convolution before it.
+        moments = layer.moving_mean, layer.moving_variance
+        return tf.compat.v1.nn.fused_batch_norm(
+            inputs, layer.gamma, layer.beta, *moments, epsilon=layer.epsilon, is_training=False
+        )[0]
     outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(inputs, layer.gamma, layer.beta, epsilon=layer.epsilon)
     # TensorFlow's variance has Bessel's correction, and Keras's has not.
     variance *= 1 - inputs.shape[-1] / tf.cast(tf.size(inputs), tf.float32)
@@ -24,7 +28,7 @@ def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = Non
 
 
 def fuse_normalisation(network: Any) -> None:
-    """Make a float32 network's batch normalisation train through TensorFlow's own operation."""
+    """Make a network's batch normalisation run through TensorFlow's own operation."""
     for layer in network.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.call = partial(_call, layer)

@@ -1,6 +1,6 @@
 """Images decoded once into a uint8 file, and read from it a batch at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,9 @@ class PixelFile:
     path: Path
     places: Ints
     size: int
+
+    def take(self, rows: Ints) -> "PixelFile":
+        return replace(self, places=self.places[rows])
 
     def read(self, rows: Ints) -> Pixels:
         pixels = np.empty((len(rows), self.size, self.size, 3), np.uint8)
@@ -46,9 +49,11 @@ def _write(paths: list[str], size: int, pixels: Path) -> dict[str, Array]:
     return {"thumbnails": thumbnails, "signatures": signatures, "causes": causes.astype(str)}
 
 
-def decode_once(dataset: Dataset, hashes: Strings, size: int, folder: Path) -> tuple[Dataset, Fingerprints, PixelFile]:
+def decode_once(
+    dataset: Dataset, hashes: Strings, size: int, folder: Path, prefix: str = ".pixels-"
+) -> tuple[Dataset, Fingerprints, PixelFile]:
     """Return the readable images, decoded into `folder` unless the same files are there already."""
-    store = Checkpoints(folder, ".pixels-", digest_of(hashes, size))
+    store = Checkpoints(folder, prefix, digest_of(hashes, size))
     store.discard_others()
     pixels, index = store.path("rgb", ".u8"), store.load("index", "thumbnails", "signatures", "causes")
     if not (index and pixels.exists()):

@@ -29,6 +29,18 @@ def _to_the_mean_count(counts: Ints) -> Ints:
     return np.clip(np.ceil(counts.mean() / counts - 0.5), 1, _MOST_VIEWS).astype(np.int64)
 
 
+def drawn_counts(run: Technique, counts: Ints) -> Ints:
+    """Return how many views of each class an epoch draws, of the `counts` that there are.
+
+    With random views, each is in proportion to √count. A repeated image is then a new view, and the steps are not
+    spent on the commonest class.
+    """
+    if not run.random_views:
+        return counts
+    ends = np.round(np.cumsum(np.sqrt(counts)) / np.sqrt(counts).sum() * counts.sum()).astype(np.int64)
+    return np.diff(ends, prepend=0)
+
+
 def _focal(weights: Sequence[float] | None, counts: Ints, *, gamma: float = 2.0) -> Loss:
     """Return the focal loss with the given class weights, or else with √(rarest count / count)."""
     by_class = np.array(weights) if weights else np.sqrt(counts.min() / counts).round(3)
@@ -69,7 +81,7 @@ RUNS = (
         family=Family.RUN,
         random_views=True,
         loss=logit_adjusted,
-        strength="New turns, crops and colours in every epoch, a prior-adjusted loss, and the mean of eight views.",
+        strength="Rare classes are drawn more often, in new turns, crops and colours, under a prior-adjusted loss.",
         weakness="Prediction takes eight passes, and plain accuracy is given up for recall.",
     ),
 )

@@ -1,26 +1,31 @@
 """A backbone under a softmax layer, compiled for training, whose state can be saved and restored."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from twostage._runtime.arrays import Array, Floats, Images, Ints
+from twostage._runtime.arrays import Array, Floats
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.compiled import Compiled
-from twostage.backbones.faults import FLOAT16, Settings, finite
+from twostage.backbones.faults import FLOAT16, Settings
 from twostage.backbones.layers import keras
 from twostage.backbones.networks import build_network, named_variables
 from twostage.backbones.runtime import gpu
-from twostage.data.views import VIEWS, views
 from twostage.finetuning.augmentation import Augment
+from twostage.finetuning.depths import depths_of, stages_above
+from twostage.finetuning.features import Extractor
 from twostage.finetuning.normalisation import fuse_normalisation
-from twostage.finetuning.pixels import PixelFile
-from twostage.formats.model import Layer
+from twostage.finetuning.optimiser import ScaledAdam, filter_sizes
+from twostage.finetuning.recipes import BackboneRecipe
+from twostage.formats.model import Layer, head_scores
 from twostage.heads.losses import Loss
-from twostage.heads.recipes import Recipe
+from twostage.heads.scaling import Scaler
 
 _WARM_UP = 0.1
+_USUAL_WIDTH = 1280
 
 
 def keras_loss(loss: Loss) -> Callable[[Any, Any], Any]:
@@ -37,23 +42,61 @@ def keras_loss(loss: Loss) -> Callable[[Any, Any], Any]:
     return each_row
 
 
+def _network(backbone: Backbone, settings: Settings, size: int) -> Any:
+    sized = replace(backbone, preprocessing=replace(backbone.preprocessing, size=size))
+    network = build_network(sized, settings.policy, "float32")
+    if not settings.xla and not gpu():
+        fuse_normalisation(network)
+    return network
+
+
+def frozen_extractor(backbone: Backbone, settings: Settings) -> Extractor:
+    """Return the untrained backbone, run as training will run it."""
+    network = _network(backbone, settings, backbone.preprocessing.size)
+    return Extractor(Compiled(network, settings.batch, xla=settings.xla), settings.batch)
+
+
+def _rate_factors(network: Any, backbone: Backbone, recipe: BackboneRecipe) -> dict[int, Floats]:
+    """Freeze the layers that do not train. Return the others' shares of the learning rate, by their variables' ids."""
+    factors = {}
+    for layer in (layer for layer in network.layers if layer.weights and recipe.late_stages_only):
+        above = stages_above(layer.name, depths_of(backbone))
+        layer.trainable = above is not None
+        for variable in layer.trainable_variables if recipe.stage_factor else ():
+            size = filter_sizes(layer, variable.numpy()) if variable.name == "kernel" else 1
+            factors[id(variable)] = np.asarray(recipe.stage_factor ** (above or 0) * size, np.float32)
+    return factors
+
+
 class Trainer:
-    """One network being fine-tuned."""
+    """One network being fine-tuned, on images of one size. Its softmax layer takes features that `scaler` scaled."""
 
     def __init__(
-        self, backbone: Backbone, loss: Loss, recipe: Recipe, steps: int, seed: int, settings: Settings
+        self,
+        backbone: Backbone,
+        loss: Loss,
+        recipe: BackboneRecipe,
+        steps: int,
+        seed: int,
+        settings: Settings,
+        scaler: Scaler,
+        size: int,
     ) -> None:
-        self.backbone, xla = build_network(backbone, settings.policy, "float32"), settings.xla
-        if not xla and not gpu():
-            fuse_normalisation(self.backbone)
+        self.backbone, self.scaler, self.size = _network(backbone, settings, size), scaler, size
+        factors = _rate_factors(self.backbone, backbone, recipe)
         inputs = [keras.Input(backbone.input_shape, dtype="uint8"), keras.Input((5,)), keras.Input((4, 3))]
         start = keras.initializers.GlorotUniform(seed)
         self._head = keras.layers.Dense(len(loss.weights), kernel_initializer=start, dtype="float32")
-        features = self.backbone(Augment(dtype="float32")(*inputs))
-        self.network = keras.Model(inputs, self._head(keras.layers.Dropout(recipe.dropout, seed=seed)(features)))
+        features = (self.backbone(Augment(size, dtype="float32")(*inputs)) - scaler.centre) / scaler.scale
+        dropout = keras.layers.Dropout(recipe.dropout, seed=seed)
+        self.network = keras.Model(inputs, self._head(dropout(features)))
+        trained = self.network.trainable_variables
         # Keras's own weight decay is decoupled, and the study's is a penalty.
-        for variable in self.network.trainable_variables if recipe.l2 else ():
+        for variable in trained if recipe.l2 else ():
             variable.regularizer = keras.regularizers.L2(recipe.l2) if variable.name == "kernel" else None
+        if recipe.standardise:
+            # Each step moves every weight of the softmax layer, so wide features need a lower rate.
+            factors[id(self._head.kernel)] = np.asarray(min(1, _USUAL_WIDTH / backbone.width), np.float32)
         peak, decay = recipe.optimiser(steps, backbone.width)
         rate: Any = peak
         if recipe.cosine:
@@ -61,27 +104,28 @@ class Trainer:
             rate = keras.optimizers.schedules.CosineDecay(
                 peak / warm, max(steps - warm, 1) + 1, 0.0, "rate", peak, warm
             )
-        self.optimizer = keras.optimizers.Adam(rate, weight_decay=decay or None)
+        self.optimizer = ScaledAdam(
+            rate, [factors.get(id(one), np.ones((), np.float32)) for one in trained], decay or None
+        )
         self.optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
         scaled = keras.optimizers.LossScaleOptimizer(self.optimizer) if settings.policy == FLOAT16 else self.optimizer
         metrics = [keras.metrics.SparseCategoricalAccuracy("accuracy")]
-        self.network.compile(scaled, keras_loss(loss), metrics=metrics, jit_compile=xla, auto_scale_loss=False)
-        scaled.build(self.network.trainable_variables)
-        self._variables = [*self.network.weights, *self.network.layers[-2].variables, *scaled.variables]
-        self._batch = recipe.batch_size
-        self._embed = Compiled(self.backbone, self._batch, xla=xla)
+        self.network.compile(scaled, keras_loss(loss), metrics=metrics, jit_compile=settings.xla, auto_scale_loss=False)
+        scaled.build(trained)
+        self._variables = [*self.network.weights, *dropout.variables, *scaled.variables]
+        self._settings = settings
 
-    def features(self, pixels: PixelFile, rows: Ints, count: int = 1, which: Ints | None = None) -> Floats:
-        """Return (rows, count, width) features of the first `count` views, or of view `which` of each row."""
-        found, size = [], max(1, 4 * self._batch // count)
-        for start in range(0, len(rows), size):
-            images: Images = pixels.read(rows[start : start + size])
-            if which is not None:
-                images = [VIEWS[view].of(image) for image, view in zip(images, which[start:], strict=False)]
-            elif count > 1:
-                images = [view for image in images for view in views(image, count)]
-            found.append(finite(self._embed(images)))
-        return np.concatenate(found).reshape(len(rows), count, -1)
+    @cached_property
+    def features(self) -> Extractor:
+        """The backbone as it is now."""
+        pixels = keras.Input(self.network.input_shape[0][1:], dtype="float32")
+        resized = pixels if self.size == pixels.shape[1] else keras.layers.Resizing(self.size, self.size)(pixels)
+        network, batch = keras.Model(pixels, self.backbone(resized)), self._settings.batch
+        return Extractor(Compiled(network, batch, xla=self._settings.xla), batch)
+
+    def scores(self, features: Floats) -> Floats:
+        """Return the softmax layer's scores."""
+        return np.asarray(head_scores((self.head,), (features - self.scaler.centre) / self.scaler.scale))
 
     def has_overflowed(self) -> bool:
         """Return whether a weight is not finite, or float16 has been skipping its steps. The loss can hide both."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from twostage.errors import ArgumentError
 
@@ -89,6 +89,8 @@ class Recipe:
         return steps * self.batch_size
 
 
+AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
+
 RECIPES = {
     "tuned": Recipe(
         name="tuned",
@@ -110,8 +112,13 @@ RECIPES = {
 """The recipes for a head."""
 
 
-def recipe_named(name: str, table: Mapping[str, Recipe] = RECIPES, **given: float | None) -> Recipe:
-    """Return a recipe with the user's changes."""
+def recipe_named(name: str, **given: float | None) -> Recipe:
+    """Return a head's recipe with the user's changes."""
+    return recipe_among(RECIPES, name, **given)
+
+
+def recipe_among(table: Mapping[str, AnyRecipe], name: str, **given: float | None) -> AnyRecipe:
+    """Return one of the table's recipes with the user's changes."""
     if name not in table:
         raise ArgumentError(f'--recipe cannot be "{name}". Choose {" or ".join(table)}.')
     return table[name].changed(**given)

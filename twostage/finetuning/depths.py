@@ -1,0 +1,50 @@
+"""What fine-tuning needs to know of each architecture: which layers train, and how deep they lie."""
+
+import re
+from typing import NamedTuple
+
+from twostage.backbones.backbone import Backbone
+
+
+class Depths(NamedTuple):
+    """How the `tuned` recipe trains an architecture."""
+
+    stages: tuple[str, ...]
+    """Patterns for the starts of the names of the layers that train, from the earliest to the last."""
+    in_words: str
+    images_a_second: float
+    """On one core of a recent processor. It only sets the default length of a run."""
+    small_size: int = 0
+    """The side of the images in the first half of the epochs, where the network takes any size."""
+    gains_from_bfloat16: bool = True
+    rate_share: float = 1.0
+    """Of the recipe's learning rate."""
+
+
+_DEPTHS = {
+    "mobilenetv2": Depths(
+        (r"blocks\.3", r"blocks\.4", r"blocks\.5", r"blocks\.6|conv_head|bn2"),
+        "last four stages",
+        50,
+        small_size=160,
+        gains_from_bfloat16=False,
+    ),
+    "resnet50": Depths((r"layer3\.[0-2]", r"layer3\.[3-5]", "layer4"), "third stage and later", 20, small_size=160),
+    "dinov2": Depths(
+        (r"encoder\.layer\.8", r"encoder\.layer\.9", r"encoder\.layer\.10", r"encoder\.layer\.11|layernorm"),
+        "last four blocks",
+        7,
+        rate_share=0.25,
+    ),
+}
+
+
+def depths_of(backbone: Backbone) -> Depths:
+    depths = _DEPTHS[backbone.architecture]
+    is_base = backbone.weights.local_name == "dinov2-base"
+    return depths._replace(images_a_second=depths.images_a_second / 3.5) if is_base else depths
+
+
+def stages_above(layer: str, depths: Depths) -> int | None:
+    """Return how many trained stages follow a layer's, or None if the layer stays frozen."""
+    return next((at for at, stage in enumerate(reversed(depths.stages)) if re.match(stage, layer)), None)
