@@ -9,7 +9,7 @@ import twostage
 from twostage.formats.model import read_model
 
 ON_ONE_CORE = "import os; hasattr(os, 'sched_setaffinity') and os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-SMALL = {"backbone": "mobilenetv2", "epochs": 2, "batch_size": 8, "split": "50/50"}
+SMALL = {"backbone": "mobilenetv2", "epochs": 2, "batch_size": 8, "split": "45/55"}
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +165,7 @@ def test_copies_count_once_in_a_runs_scores_and_card(lesions):
 
 def test_the_frozen_head_is_the_sweeps_on_the_same_split_and_is_paired_with_each_run(lesions, unbroken):
     cache = twostage.embed(lesions[0], labels=lesions[1], backbone="mobilenetv2", precision="float32")
-    swept = twostage.balance_all(cache, techniques="logit-adjust", split="50/50").predictions["logit-adjust"]
+    swept = twostage.balance_all(cache, techniques="logit-adjust", split=SMALL["split"]).predictions["logit-adjust"]
     frozen = unbroken.predictions["frozen"]["validation"]
     assert frozen.ids.tolist() == swept["validation"].ids.tolist()
     np.testing.assert_allclose(frozen.scores, swept["validation"].scores, atol=0.02)
@@ -205,3 +205,13 @@ def test_every_epoch_has_its_size_and_each_class_goes_through_all_its_images():
     times = np.bincount(np.concatenate([plan._drawn(epoch) for epoch in range(6)]))
     assert set(times[:900]) == {5} and set(times[900:]) == {15}
     assert list(map(plan.size_in, range(8))) == [160] * 4 + [224] * 4
+
+
+def test_a_model_that_litert_scored_predicts_and_embeds_as_it_was_scored(lesions, monkeypatch):
+    from twostage.finetuning import features
+
+    monkeypatch.setattr(features, "_WORTH_CONVERTING", 0)
+    results = twostage.finetune(lesions[0], labels=lesions[1], **SMALL | {"epochs": 1})
+    model, scored = results.folder / "balanced.model", results.predictions["balanced"]["validation"]
+    for inputs in (lesions[0], twostage.embed(lesions[0], backbone=model, views=8)):
+        np.testing.assert_allclose(twostage.predict(model, inputs).decision[scored.rows], scored.scores, atol=0.02)

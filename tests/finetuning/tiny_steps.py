@@ -40,10 +40,7 @@ def train(policy, xla):
     scaler = Scaler(np.zeros(WIDTH, np.float32), np.ones(WIDTH, np.float32))
     one = trainer.Trainer(BACKBONE, focal(np.array([8, 8])), recipe, STEPS, 0, Settings(16, policy, xla), scaler, SIDE)
     before, batch = one.tuned(), ((pixels, *draw(np.zeros(16, int), SIDE, None)), labels)
-    fits = (
-        one.network.fit((batch for _ in range(1)), steps_per_epoch=1, shuffle=False, verbose=0) for _ in range(STEPS)
-    )
-    losses = [fit.history["loss"][0] for fit in fits]
+    losses = [one.train((batch for _ in range(1)), 1, lambda: None)["loss"] for _ in range(STEPS)]
     scale = getattr(one.network.optimizer, "dynamic_scale", None)
     return {
         "losses": losses,

@@ -57,8 +57,7 @@ def fault_of(error: Exception) -> Fault | None:
     """Return the fault, if TensorFlow, JAX or PyTorch raised the error for its device, or `finite` did."""
     if isinstance(error, FloatingPointError):
         return Fault(Kind.OVERFLOW, str(error))
-    # TensorFlow wraps what our own code raises while it feeds `fit`, and names the node PyFunc.
-    if isinstance(error, TwostageError) or "PyFunc" in str(error):
+    if isinstance(error, TwostageError):
         return None
     is_backends = _BACKEND_ERRORS & {kind.__name__ for kind in type(error).__mro__}
     if not (is_backends or (isinstance(error, RuntimeError | ValueError) and _BACKEND_WORDS.search(str(error)))):

@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from twostage._runtime.machine import cores
 from twostage.backbones.cuda import cudnn_version, has_driver, load_cuda_wheels
 from twostage.backbones.faults import cause_of
 
@@ -88,9 +87,6 @@ def start_keras() -> Started:
     """Import Keras and set up its devices."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if cores() == 1:
-        # With one thread, a training step waits for ever for the operation that fetches its batch.
-        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
     was_loaded, has_card = "tensorflow" in sys.modules, has_driver()
     with muted():
         if has_card and os.environ.get("KERAS_BACKEND") != "jax":

@@ -35,9 +35,7 @@ def scored_parts(
             pieces.setdefault(part, []).append(pooled_by_lesion(own, lesions[is_apart].pictures) if lesions else own)
     with one_thread():
         parts = with_calibration({part: Predictions.pooled(listed) for part, listed in pieces.items()})
-    if apart := [design.plan.cohort.dataset.classes.index(name) for name in design.unvalidated]:
-        parts["validation"] = parts["validation"][~np.isin(parts["validation"].labels, apart)]
-    return parts
+    return parts | {"validation": design.ranked(parts["validation"])}
 
 
 def pooled(design: Design, candidate: Candidate, results: TaskResults, lesions: Lesions | None) -> Evaluated:

@@ -19,6 +19,7 @@ from twostage.evaluation.copies import picture_counts
 from twostage.evaluation.splits import Fold, SplitPlan, SplitProtocol, plan
 from twostage.experiment.training_data import TrainingData
 from twostage.formats.cache import Cache
+from twostage.formats.predictions import Predictions
 
 FINE_TUNED = "the backbone was fine-tuned on it"
 _TASK_BYTES, _TASK_BYTES_A_ROW = 200_000_000, 1500
@@ -55,6 +56,11 @@ class Design:
         """The classes that are trained on, but of which the split leaves too few groups to validate, and how many."""
         groups = self.plan.validated_groups()
         return _set_apart((groups > 0) & (groups < _LEAST_VALIDATED), groups, self.plan.cohort.dataset.classes)
+
+    def ranked(self, validation: Predictions) -> Predictions:
+        """Return the validation rows that count, which are those of all but the `unvalidated` classes."""
+        apart = [self.plan.cohort.dataset.classes.index(name) for name in self.unvalidated]
+        return validation[~np.isin(validation.labels, apart)] if apart else validation
 
     @property
     def cohorts(self) -> list[Cohort]:

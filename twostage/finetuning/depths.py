@@ -33,7 +33,7 @@ _DEPTHS = {
     "dinov2": Depths(
         (r"encoder\.layer\.8", r"encoder\.layer\.9", r"encoder\.layer\.10", r"encoder\.layer\.11|layernorm"),
         "last four blocks",
-        7,
+        6,
         rate_share=0.25,
     ),
 }

@@ -122,6 +122,7 @@ def _scored(runs: Runs, record: Entry, model: Model, features: ByPart, recipe: R
         outputs, of_part = model.outputs(own), (design.tested or cohort) if part == "test" else cohort
         parts[part] = of_part.predictions(fold.scored[part], outputs.decision, outputs.mean)
     calibration, parts = calibration_of(parts["validation"]), with_calibration(parts)
+    ranked: dict[Part, Predictions] = {"validation": design.ranked(parts["validation"])}
     validated = fold.scored["validation"], features["validation"]
     card = model_card(
         design.plan,
@@ -136,7 +137,7 @@ def _scored(runs: Runs, record: Entry, model: Model, features: ByPart, recipe: R
     familiarity = fit_familiarity(cohort, features["training"], fold.training, validated)
     with locked(path := runs.checkpoints.folder / f"{record['name']}.model"):
         write_model(replace(model, calibration=calibration, familiarity=familiarity, card=card), path)
-    return Evaluated(record | {"status": "ok", "note": "", "model": path.name}, parts)
+    return Evaluated(record | {"status": "ok", "note": "", "model": path.name}, parts | ranked)
 
 
 def _balanced_head(runs: Runs, embedder: Embedder, features: Floats, rows: Ints) -> Fit:

@@ -1,7 +1,7 @@
 """The features of decoded images, from a network in Keras or, where that is quicker, in LiteRT."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from twostage._runtime.messages import progress
 from twostage._runtime.workers import Pool
 from twostage.backbones.engines import Engine, fastest_precision
 from twostage.backbones.faults import finite
+from twostage.backbones.litert import ConversionError
 from twostage.backbones.runtime import gpu
 from twostage.data.views import VIEWS, views
 from twostage.finetuning.pixels import PixelFile
@@ -54,7 +55,9 @@ class Extractor:
 
 def quickest(embedder: Embedder, view_count: int, in_keras: Callable[[], Extractor]) -> tuple[Extractor, Embedder]:
     """Return what embeds so many views soonest, and the record of its features. A model then runs as it was scored."""
-    if gpu() or view_count < _WORTH_CONVERTING:
-        return in_keras(), embedder
-    embedder = replace(embedder, precision=fastest_precision(INT8, "litert"))
-    return Extractor(Engine(embedder, "litert", view_count, cores()).start()[0], 8, cores()), embedder
+    if not gpu() and view_count >= _WORTH_CONVERTING:
+        converted = replace(embedder, precision=fastest_precision(INT8, "litert"))
+        # The converter refuses a network whose output it does not reproduce, as after training at a high rate.
+        with suppress(ConversionError):
+            return Extractor(Engine(converted, "litert", view_count, cores()).start()[0], 8, cores()), converted
+    return in_keras(), embedder

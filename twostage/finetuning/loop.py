@@ -16,7 +16,6 @@ from twostage._runtime.messages import log, progress
 from twostage._runtime.threads import reuse_freed_memory
 from twostage.backbones.backbone import Backbone
 from twostage.backbones.faults import Settings
-from twostage.backbones.layers import keras
 from twostage.backbones.runtime import gpu
 from twostage.finetuning.augmentation import draw
 from twostage.finetuning.depths import depths_of
@@ -106,23 +105,18 @@ def small_epochs(recipe: BackboneRecipe, backbone: Backbone, images: int) -> int
     return half if is_worthwhile and depths_of(backbone).small_size else 0
 
 
-class _Progress(keras.callbacks.Callback):
-    """Moves the bar, says early how long the run will take, and stops an epoch whose loss is NaN."""
-
-    async_safe = True
+class _Progress:
+    """Moves the bar, and says early how long the run will take."""
 
     def __init__(self, name: str, bar: Any, steps_left: float) -> None:
-        super().__init__()
         self._name, self._bar, self._steps_left, self._times = name, bar, steps_left, list[float]()
 
-    def on_train_batch_end(self, batch: int, logs: dict[str, Any]) -> None:
+    def __call__(self) -> None:
         self._bar.update()
         self._times.append(time.perf_counter())
         if len(self._times) == 1 + _TIMED_STEPS and not gpu():
             minutes = (self._times[-1] - self._times[0]) / _TIMED_STEPS * self._steps_left / 60
             log.info(f"{self._name}: about {minutes:,.1f} minutes of training are left on this CPU.")
-        if not math.isfinite(logs["loss"]):
-            self.model.stop_training = True
 
 
 def train_run(run_plan: RunPlan, checkpoints: Checkpoints) -> tuple[Trainer, History]:
@@ -157,12 +151,8 @@ def train_run(run_plan: RunPlan, checkpoints: Checkpoints) -> tuple[Trainer, His
             if not recipe.cosine and has_stalled(history.get("loss", ())):
                 trainer.optimizer.learning_rate = recipe.lr / 10
             started = time.perf_counter()
-            logs = trainer.network.fit(
-                run_plan.batches(epoch), steps_per_epoch=run_plan.steps, shuffle=False, verbose=0, callbacks=[watch]
-            )
-            point = {name: values[0] for name, values in logs.history.items()} | {
-                "seconds": time.perf_counter() - started
-            }
+            point = trainer.train(run_plan.batches(epoch), run_plan.steps, watch)
+            point["seconds"] = time.perf_counter() - started
             if not math.isfinite(point["loss"]) or trainer.has_overflowed():
                 what = "a weight or its gradient" if math.isfinite(point["loss"]) else "the loss"
                 raise FloatingPointError(f"{what} turned NaN in epoch {epoch + 1}")

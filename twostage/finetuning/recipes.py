@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from twostage._runtime.machine import cores
-from twostage.backbones.backbone import Backbone
+from twostage.backbones.backbone import Backbone, Pooling
 from twostage.finetuning.depths import depths_of
 from twostage.heads.recipes import Recipe, recipe_among
 
 _STALL_EPOCHS = 3
+_DROPOUT_OVER_LESION = 0.7
+"""Those features are wide enough for the softmax layer to learn the training images without the backbone."""
 _FEWEST_EPOCHS, _CPU_SECONDS, _MOST_USEFUL_CORES = 3, 1800, 16
 
 
@@ -30,7 +32,7 @@ BACKBONE_RECIPES = {
         name="tuned",
         epochs=30,
         lr=2e-4,
-        dropout=0.7,
+        dropout=0.3,
         weight_decay=0.05,
         decay_per_step=True,
         cosine=True,
@@ -52,6 +54,8 @@ def backbone_recipe(
     recipe = recipe_among(BACKBONE_RECIPES, name, epochs=epochs, lr=lr, batch_size=batch_size)
     if recipe.late_stages_only and not lr:
         recipe = replace(recipe, lr=recipe.lr * depths_of(backbone).rate_share)
+    if recipe.standardise and backbone.pooling is Pooling.LESION:
+        recipe = replace(recipe, dropout=_DROPOUT_OVER_LESION)
     return replace(recipe, suits_machine=recipe.suits_machine and not epochs)
 
 

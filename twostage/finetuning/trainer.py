@@ -1,6 +1,7 @@
 """A backbone under a softmax layer, compiled for training, whose state can be saved and restored."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -68,6 +69,19 @@ def _rate_factors(network: Any, backbone: Backbone, recipe: BackboneRecipe) -> d
     return factors
 
 
+class _AfterStep(keras.callbacks.Callback):
+    async_safe = True
+
+    def __init__(self, call: Callable[[], None]) -> None:
+        super().__init__()
+        self._call = call
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, Any]) -> None:
+        self._call()
+        if not math.isfinite(logs["loss"]):
+            self.model.stop_training = True
+
+
 class Trainer:
     """One network being fine-tuned, on images of one size. Its softmax layer takes features that `scaler` scaled."""
 
@@ -122,6 +136,22 @@ class Trainer:
         resized = pixels if self.size == pixels.shape[1] else keras.layers.Resizing(self.size, self.size)(pixels)
         network, batch = keras.Model(pixels, self.backbone(resized)), self._settings.batch
         return Extractor(Compiled(network, batch, xla=self._settings.xla), batch)
+
+    def train(self, batches: Iterator[Any], steps: int, after_step: Callable[[], None]) -> dict[str, float]:
+        """Train on the batches, and return their mean loss and accuracy. A loss that is not finite ends it early."""
+        if keras.backend.backend() == "jax":  # Outside `fit`, JAX would copy every weight at each step.
+            callbacks = [_AfterStep(after_step)]
+            fitted = self.network.fit(batches, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=callbacks)
+            return {name: values[0] for name, values in fitted.history.items()}
+        # Under TensorFlow, `fit` goes through tf.data, which hangs on one core and idles after long epochs.
+        logs = []
+        for batch in batches:
+            self.network.reset_metrics()
+            logs.append(self.network.train_on_batch(*batch, return_dict=True))
+            after_step()
+            if not math.isfinite(logs[-1]["loss"]):
+                break
+        return {name: float(np.mean([log[name] for log in logs])) for name in logs[0]}
 
     def scores(self, features: Floats) -> Floats:
         """Return the softmax layer's scores."""
