@@ -71,7 +71,9 @@ def finetuning(options):
     folder = options.work / "gpu-finetune"
     shutil.rmtree(folder, ignore_errors=True)
     started = time.perf_counter()
-    results = twostage.finetune(**datasets(options.data)[options.dataset], epochs=options.epochs, output=folder)
+    results = twostage.finetune(
+        **datasets(options.data)[options.dataset], backbone="resnet50", epochs=options.epochs, output=folder
+    )
     entry = results["balanced"]
     rate = sum(entry["counts_after"].values()) / np.median(entry["history"]["seconds"][1:])
     yield (

@@ -39,16 +39,7 @@ if __name__ == "__main__":
     given = vars(parser.parse_args())
     given["output"] = given["output"] or Path("reports", f"study2-{short_digest(given)}")
     tuned = twostage.finetune(**given)
-    cache = twostage.embed(
-        **{key: given[key] for key in ("images", "labels", "metadata", "backbone")},
-        precision="float32",
-        output=given["output"] / "frozen.h5",
-    )
-    frozen = twostage.balance_all(cache, split="80/20", output=given["output"] / "frozen")
-    same = (results.predictions[results.best]["validation"].ids.tolist() for results in (tuned, frozen))
-    assert next(same) == next(same), "the two stages split the images differently"
     rows = [row(entry["name"], entry) for entry in tuned.techniques]
-    rows += [row(f"frozen head, {name}", frozen[name]) for name in dict.fromkeys([frozen.best, "logit-adjust", "none"])]
     header = [
         "run",
         "published %",

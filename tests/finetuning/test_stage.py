@@ -208,10 +208,12 @@ def test_every_epoch_has_its_size_and_each_class_goes_through_all_its_images():
 
 
 def test_a_model_that_litert_scored_predicts_and_embeds_as_it_was_scored(lesions, monkeypatch):
-    from twostage.finetuning import features
+    from twostage.finetuning import features, loop
 
     monkeypatch.setattr(features, "_WORTH_CONVERTING", 0)
-    results = twostage.finetune(lesions[0], labels=lesions[1], **SMALL | {"epochs": 1})
+    monkeypatch.setattr(loop, "_FEWEST_SMALL_STEPS", 0)
+    results = twostage.finetune(lesions[0], labels=lesions[1], **SMALL)
+    assert "160 pixels up to epoch 1" in results.data["protocol"]["training"]
     model, scored = results.folder / "balanced.model", results.predictions["balanced"]["validation"]
     for inputs in (lesions[0], twostage.embed(lesions[0], backbone=model, views=8)):
         np.testing.assert_allclose(twostage.predict(model, inputs).decision[scored.rows], scored.scores, atol=0.02)

@@ -67,7 +67,7 @@ def finetune(
     positive: str | None = None,
     merge: Mapping[str, Any] | None = None,
     drop_class: Names = (),
-    backbone: str = "resnet50",
+    backbone: str | None = None,
     run: Names = "balanced",
     recipe: str = "tuned",
     split: str | None = None,
@@ -94,8 +94,8 @@ def finetune(
         Tables of the test images' labels and ids, unless they are in class folders or a cache.
     positive, merge, drop_class
         As for `balance_all`.
-    backbone : str
-        A preset, such as "resnet50" or "mobilenetv2".
+    backbone : str, optional
+        A preset. By default it is "dinov2-small-lesion", and the study's "resnet50" under its recipe.
     run : str or list of str
         Any of "original", "augmented", "focal", "augmented-focal" and "balanced", or "all".
     recipe : {"tuned", "paper"}
@@ -105,7 +105,7 @@ def finetune(
     split_column : str, optional
         A metadata column that gives the split.
     epochs, lr, batch_size : number, optional
-        Changes to the recipe.
+        Changes to the recipe. By default, a CPU trains for as many epochs as take about half an hour.
     gamma : float
         The focal loss's exponent.
     seed : int
@@ -137,7 +137,8 @@ def finetune(
     from twostage.finetuning.runs import runs_named
 
     sources, runs = as_list(images), runs_named(as_list(run), gamma)
-    network = backbone_of(replace(embedder_named(backbone), precision=FLOAT32))
+    default = "resnet50" if recipe == "paper" else "dinov2-small-lesion"
+    network = backbone_of(replace(embedder_named(backbone or default), precision=FLOAT32))
     if network.origin:
         raise ArgumentError("--backbone must be a preset here. `embed` takes your own backbone, and leaves it frozen.")
     if network.weights.tuned:

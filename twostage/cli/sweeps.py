@@ -81,7 +81,7 @@ def redraw(**given: Any) -> None:
 @click.option("--test", metavar="IMAGES|CACHE", multiple=True, help="A test set. Images that it shares are left out.")
 @click.option("--test-labels", metavar="FILE", multiple=True, help="The test images' label table.")
 @options.classes
-@click.option("--backbone", help="Any preset of `embed`.")
+@click.option("--backbone", help="Any preset.  [default: dinov2-small-lesion; resnet50 for --recipe paper]")
 @click.option("--run", help="original, augmented, focal, augmented-focal, balanced, or all.")
 @options.recipe
 @click.option("--split", metavar="80/20", help="A grouped, stratified split.  [default: 80/20]")

@@ -91,5 +91,5 @@ def describe(recipe: BackboneRecipe, backbone: Backbone, small_epochs: int) -> s
             "proportion to its pretrained weights."
         )
     if small_epochs:
-        sentences.append(f"The first {small_epochs} epochs used images of {depths.small_size} pixels.")
+        sentences.append(f"Images had {depths.small_size} pixels up to epoch {small_epochs}.")
     return " ".join([*sentences, "The last epoch was kept, so no score picked it."])
