@@ -1,10 +1,9 @@
-"""On a GPU: agreement with the reference features, `embed` against timm, and fine-tuning against a stock Keras `fit`.
+"""On a GPU: agreement with the reference features, and `embed` and `finetune` against scripts that use timm.
 
-The peer needs torch and timm. Set KERAS_BACKEND=jax to run under JAX.
-To try the script itself on a CPU, add --files 160 --dataset isic2016-test --epochs 2.
+The peers need torch and timm. Set KERAS_BACKEND=jax to run under JAX.
+To try the script itself on a CPU, add --files 160 --dataset isic2016-test --epochs 2 --steps 3.
 """
 
-import re
 import runpy
 import shutil
 import sys
@@ -17,18 +16,7 @@ from measuring import PEERS, TWOSTAGE, arguments, datasets, distinct_jpegs, pars
 import twostage
 
 REFERENCE = Path(__file__).resolve().parents[1] / "tests/backbones/reference"
-STOCK_FIT = """
-import sys, time, keras, numpy as np
-model = keras.Sequential([keras.applications.ResNet50(weights=None, include_top=False, pooling="avg",
-    input_shape=(224, 224, 3)), keras.layers.Dropout(0.3), keras.layers.Dense(8, "softmax")])
-model.compile(keras.optimizers.Adam(1e-4), "sparse_categorical_crossentropy", metrics=["accuracy"])
-count = int(sys.argv[1])
-x, y = np.random.default_rng(0).random((count, 224, 224, 3), "float32"), np.arange(count) % 8
-model.fit(x[:64], y[:64], batch_size=32, verbose=0)
-started = time.perf_counter()
-model.fit(x, y, batch_size=32, epochs=2, verbose=0)
-print("rate", 2 * count / (time.perf_counter() - started))
-"""
+FOLDER = "IMAGE_FOLDER"
 
 
 def agreement(options):
@@ -50,24 +38,24 @@ def embedding(options):
     sizes = options.files // 10, options.files
     folders = [distinct_jpegs(options.data, options.work / f"jpegs-{size}", size) for size in sizes]
     cache = options.work / "gpu.h5"
-    for backbone in options.backbones:
-        ours, theirs = [], []
+
+    def measured(command):
+        seconds = []
         for folder in folders:
             cache.unlink(missing_ok=True)
-            ours.append(timed(*TWOSTAGE, "embed", folder, "--backbone", backbone, "-o", cache).seconds)
-            theirs.append(timed(options.torch_python, PEERS / "embed_timm.py", folder, backbone).seconds)
-        rates = [(sizes[1] - sizes[0]) / (large - small) for small, large in (ours, theirs)]
-        yield (
-            backbone,
-            *(f"{rate:,.0f}" for rate in rates),
-            f"{rates[0] / rates[1]:.1f}x",
-            f"{ours[1]:.1f}",
-            f"{theirs[1]:.1f}",
-        )
+            seconds.append(timed(*(folder if part == FOLDER else part for part in command)).seconds)
+        return (sizes[1] - sizes[0]) / (seconds[1] - seconds[0]), seconds[1]
+
+    for backbone in options.backbones:
+        rate, seconds = measured([*TWOSTAGE, "embed", FOLDER, "--backbone", backbone, "-o", cache])
+        for peer in ("embed_timm.py", "embed_tuned.py"):
+            theirs = measured([options.torch_python, PEERS / peer, FOLDER, backbone.split("-lesion")[0]])
+            rates = f"{rate:,.0f}", peer, f"{theirs[0]:,.0f}", f"{rate / theirs[0]:.2f}x"
+            yield backbone, *rates, f"{seconds:.1f}", f"{theirs[1]:.1f}"
 
 
 def finetuning(options):
-    stock = float(re.search(r"rate (\S+)", timed(sys.executable, "-c", STOCK_FIT, options.files // 160 * 32).output)[1])
+    peer = float(timed(options.torch_python, PEERS / "finetune_timm.py", "resnet50", options.steps).output.split()[-1])
     folder = options.work / "gpu-finetune"
     shutil.rmtree(folder, ignore_errors=True)
     started = time.perf_counter()
@@ -79,15 +67,15 @@ def finetuning(options):
     yield (
         results.data["protocol"]["device"],
         f"{rate:,.0f}",
-        f"{stock:,.0f}",
-        f"{rate / stock:.1f}x",
+        f"{peer:,.0f}",
+        f"{rate / peer:.2f}x",
         f"{time.perf_counter() - started:.0f}",
     )
 
 
 PARTS = {
-    "embed": (["backbone", "images/s", "timm images/s", "ratio", "all files, s", "timm, s"], embedding),
-    "finetune": (["device", "images/s", "stock `fit` images/s", "ratio", "all epochs, s"], finetuning),
+    "embed": (["backbone", "images/s", "against", "its images/s", "ratio", "all files, s", "its s"], embedding),
+    "finetune": (["device", "images/s", "timm images/s", "ratio", "whole command, s"], finetuning),
     "agreement": (["backbone", "least cosine to the reference"], agreement),
 }
 
@@ -98,6 +86,7 @@ if __name__ == "__main__":
     parser.add_argument("--files", type=int, default=25_000)
     parser.add_argument("--dataset", default="ham224")
     parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=100, help="of the peer's fine-tuning")
     options = parse(parser)
     # `embed` runs first. The other parts hold the GPU's memory in this process, and its child processes need it.
     for part in sorted(options.only, key=list(PARTS).index):

@@ -67,7 +67,8 @@ def position_weights(pixels: Any) -> Any:
     The lesion's is the root of a cell's distance from the skin's colour, times a Gaussian. Mean shift finds the middle
     of that distance. Photographers aim at the lesion, so the Gaussian lies halfway from there to the image's middle.
     """
-    colours = ops.average_pool(ops.cast(pixels, "float32"), pixels.shape[1] // _GRID) / 255
+    cell = pixels.shape[1] // _GRID
+    colours = ops.average_pool(ops.cast(pixels, "float32"), cell, strides=cell) / 255  # JAX fails without the strides.
     unframed = _unframed(colours)
     squared = ops.sum(ops.square(colours - _skin(colours, unframed)), axis=3, keepdims=True) + 1e-6
     row = column = 0 * _total(squared)
