@@ -17,18 +17,24 @@ HEADER = ["command", *(f"{name}: {what}" for name in SETS for what in ("command,
 
 def steps(images, **tables):
     """Return each command with its arguments and options. Later ones read what earlier ones wrote."""
-    tuning = {"backbone": "mobilenetv2", "run": "original", "epochs": 1}
+    tuning = {"backbone": "mobilenetv2", "epochs": 1}
     return {
         "embed": ([images], {**tables, "output": "cache.h5"}),
         "embed, nothing new": ([images], {**tables, "output": "cache.h5"}),
+        "embed, timm's resnet18": ([images], {**tables, "backbone": "timm:resnet18", "output": "timm.h5"}),
         "import-features": (["../features.npz"], {"output": "imported.h5"}),
         "info": (["cache.h5"], {}),
         "audit": (["cache.h5"], {}),
+        "audit, with its page": (["cache.h5"], {"output": "audit"}),
         "balance-all": (["cache.h5"], {"output": "report"}),
         "balance-all, nothing new": (["cache.h5"], {"output": "report"}),
+        "balance-all, two caches": ([["cache.h5", "timm.h5"]], {"output": "both"}),
+        "redraw": (["report"], {}),
         "train, logit-adjust": (["cache.h5"], {"technique": "logit-adjust", "output": "head.model"}),
         "predict, and score the cache": (["head.model", "cache.h5"], {"output": "cache.csv"}),
         "predict, the images": (["head.model", images], {"output": "images.csv"}),
+        "evaluate, the cache": (["../fifth.model", "cache.h5"], {"output": "evaluated"}),
+        "explain, the images": (["../fifth.model", images], {"output": "explained"}),
         "export, .tflite": (["head.model"], {"output": "model.tflite"}),
         "finetune, one epoch of MobileNetV2": ([images], {**tables, **tuning}),
     }
@@ -38,7 +44,8 @@ def both_ways(folder, title, arguments, options):
     """Time a step as a command in a new process, then as a function in this process. Each has its own folder."""
     name = title.partition(",")[0]
     with chdir(folder / "command"):
-        command = timed(*TWOSTAGE, name, *arguments, *(f"--{key}={value}" for key, value in options.items()))
+        words = [word for argument in arguments for word in (argument if isinstance(argument, list) else [argument])]
+        command = timed(*TWOSTAGE, name, *words, *(f"--{key}={value}" for key, value in options.items()))
     with chdir(folder / "function"):
         started = time.perf_counter()
         getattr(twostage, name.replace("-", "_"))(*arguments, **options)
@@ -54,6 +61,9 @@ def rows(options):
     for folder, given in sets.items():
         cache = twostage.embed(**given, output=folder / "warm.h5")
         twostage.balance_all(cache, epochs=1, output=folder / "warm")
+        # `evaluate` scores only images that the model has not seen.
+        fifth = twostage.embed(**given | {"images": list(cache.dataset.paths[::5])}, output=folder / "fifth.h5")
+        twostage.train(fifth, technique="logit-adjust", output=folder / "fifth.model")
         np.savez(folder / "features.npz", features=cache.features, labels=cache.dataset.labels)
         for way in ("command", "function"):
             (folder / way).mkdir()

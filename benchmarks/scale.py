@@ -12,25 +12,27 @@ from measuring import TWOSTAGE, table, timed
 from scipy.ndimage import gaussian_filter
 
 import twostage
+from twostage.backbones.presets import DEFAULT_BACKBONE, PRESETS
 from twostage.sampling.techniques import BY_NAME
 
 ALL_PAIRS = [name for name, technique in BY_NAME.items() if technique.all_pairs]
+WIDTH = PRESETS[DEFAULT_BACKBONE].width
 COPY_SEARCH = """
 import sys, numpy
 from twostage.data.duplicates.thumbnails import find_copies
 thumbnails = numpy.load(sys.argv[1])
 find_copies(thumbnails, numpy.arange(len(thumbnails)) < int(sys.argv[2]), lambda *pairs: None)
 """
-SHAPES = {  # class counts, width, patients
-    "isic2019": ((12875, 4522, 3323, 2624, 867, 628, 253, 239), 2048, 0),
-    "40k": ((39_960, 40), 1280, 0),
-    "400k": ((399_600, 400), 1280, 0),
-    "40k-patients": ((39_840, 160), 1280, 100),
-    "400k-patients": ((398_400, 1600), 1280, 1000),
+SHAPES = {  # class counts, patients
+    "isic2019": ((12875, 4522, 3323, 2624, 867, 628, 253, 239), 0),
+    "40k": ((39_960, 40), 0),
+    "400k": ((399_600, 400), 0),
+    "40k-patients": ((39_840, 160), 100),
+    "400k-patients": ((398_400, 1600), 1000),
 }
 
 
-def make_up(path, counts, width, patients):
+def make_up(path, counts, patients):
     """Save made-up features: a noisy ReLU of 64 latent variables, whose means depend on the class and the patient."""
     random = np.random.default_rng(0)
     labels = random.permutation(np.repeat(np.arange(len(counts)), counts))
@@ -38,7 +40,7 @@ def make_up(path, counts, width, patients):
     groups = {"groups": random.integers(patients, size=len(labels))} if patients else {}
     if patients:
         traits += random.normal(size=(patients, 64))[groups["groups"]] * 0.5
-    features = traits.astype(np.float32) @ random.standard_normal((64, width), np.float32)
+    features = traits.astype(np.float32) @ random.standard_normal((64, WIDTH), np.float32)
     for start in range(0, len(labels), 10_000):
         block = features[start : start + 10_000]
         np.maximum(block / 8 + random.standard_normal(block.shape, np.float32) * 0.3, 0, out=block)
@@ -71,12 +73,11 @@ def measure(name, work, all_pairs):
         "audit": ["audit", cache],
         "train, logit-adjust": ["train", cache, "--technique", "logit-adjust", "-o", model],
         "predict, and score": ["predict", model, cache, "-o", work / "predicted.csv"],
-        "balance-all, without all-pairs techniques": ["balance-all", cache, "--techniques", rest, "-o", work / "rest"],
-        **({"balance-all": ["balance-all", cache, "-o", work / "all"]} if all_pairs else {}),
+        "balance-all": ["balance-all", cache, "-o", work / "report", *([] if all_pairs else ["--techniques", rest])],
     }
     found = {title: timed(*TWOSTAGE, *words) for title, words in steps.items()}
-    entries = twostage.read_results(work / ("all" if all_pairs else "rest")).techniques
-    if not SHAPES[name][2]:
+    entries = twostage.read_results(work / "report").techniques
+    if not SHAPES[name][1]:
         draw_thumbnails(work / "thumbnails.npy", sum(SHAPES[name][0]))
         for title, fresh in {"the thumbnail search": 10**9, "the thumbnail search, 1,000 new images": 1000}.items():
             found[title] = timed(sys.executable, "-c", COPY_SEARCH, work / "thumbnails.npy", fresh)
