@@ -127,3 +127,33 @@ def test_a_file_is_a_mask_only_beside_its_image(tree):
     kept = ["a.jpg", "a_lesion.jpg", "b_lesion.png", "masks/c.png"]
     root = tree(*kept, "a_lesion.bmp", "x/a_mask.jpg", "masks/a.png")
     assert load_dataset([root]).paths.tolist() == [str(root / name) for name in kept]
+
+
+def _files(*folders, each=2):
+    return [f"{folder}/{at}-{n}.jpg" for at, folder in enumerate(folders) for n in range(each)]
+
+
+@pytest.mark.parametrize(
+    ("files", "groups"),
+    [
+        (_files("mel/patient1", "mel/Patient 2", "nv/patient1", each=30), 2),
+        (_files(*(f"{'mel' if n < 3 else 'nv'}/P{n:03}" for n in range(6))), 6),
+        (_files(*(f"{name}/P{n}" for name in ("mel", "nv") for n in range(5))), 5),
+        (_files(*(f"train/{name}/{n}" for name in ("mel", "nv") for n in range(5))), 10),
+        (_files(*(f"{'mel' if n < 3 else 'nv'}/K{n}/visit{visit}" for n in range(6) for visit in (1, 2))), 6),
+        (_files(*(f"{'mel' if name < 'c' else 'nv'}/{name}" for name in ("ada", "bo", "cy", "di", "ed"))), 5),
+        (_files("malignant/mel", "malignant/bcc", "benign/nv", "benign/df", "benign/bkl"), 10),
+        (_files(*(f"class_{n}" for n in range(6))), 12),
+        (_files(*(f"{'mel' if n < 3 else 'nv'}/camera{n}" for n in range(6)), each=25), 150),
+        (_files(*(f"images_part_{n}" for n in range(6))), 12),
+    ],
+)
+def test_a_folder_of_one_patient_links_its_images(tree, files, groups):
+    dataset = load_dataset([tree(*files)])
+    assert len({link or row for row, link in enumerate(dataset.links)}) == groups
+
+
+def test_patients_folders_link_also_where_a_table_has_the_labels(tree, table):
+    files = _files(*(f"P{n}" for n in range(6)))
+    labels = table("image,label\n" + "".join(f"{name},{'ab'[name < 'P3']}\n" for name in files))
+    assert len(set(load_dataset([tree(*files)], labels=labels).links)) == 6

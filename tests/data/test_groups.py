@@ -27,7 +27,7 @@ def fingerprints_of_files(paths):
 @pytest.fixture
 def drawn(tmp_path):
     def save(images):
-        for position, image in enumerate(images):
+        for position, image in enumerate(images := list(images)):
             image.save(tmp_path / f"{position}.jpg", quality=70)
         return fingerprints_of_files([tmp_path / f"{position}.jpg" for position in range(len(images))])
 
@@ -112,6 +112,16 @@ def test_overlap_names_the_strongest_thing_shared():
     )
     theirs = fingerprints(1, hashes=["h"], ids=["ISIC_1"], lesions=["l"], patients=["p"], links=["g"])
     assert overlap(ours, theirs).tolist() == ["picture", "id", "lesion", "patient", "group", ""]
+
+
+def test_names_that_any_set_may_have_are_shared_only_if_pixels_bear_them_out(drawn, lesion):
+    ids = strings(["1", "mel/IMG_0412", "ISIC_0000001"])
+    ours, others, one_same = (
+        replace(drawn(map(lesion, seeds)), ids=ids) for seeds in ((0, 1, 2), (3, 4, 5), (0, 4, 5))
+    )
+    assert overlap(ours, others).tolist() == ["", "", "id"]
+    assert overlap(ours, one_same).tolist() == ["picture", "id", "id"]
+    assert overlap(ours, fingerprints(3, ids=ids)).tolist() == ["id"] * 3
 
 
 def test_overlap_sees_copies_only_where_both_sides_have_thumbnails(drawn, lesion):

@@ -29,9 +29,7 @@ if TYPE_CHECKING:
     from twostage.data.records import Dataset
 
 
-def _test_set(
-    sources: list[Path], tables: list[Path], training: Dataset, id_column: str | None, label_column: str | None
-) -> Dataset | None:
+def _test_set(sources: list[Path], tables: list[Path], training: Dataset, given: dict[str, Any]) -> Dataset | None:
     from twostage.data.dataset import load_dataset, relabel
 
     if not sources:
@@ -40,7 +38,7 @@ def _test_set(
         return None
     options: dict[str, Any] = {"labels": tables, "keep_class": training.classes, "ask": False}
     if tables:
-        options |= {"id_column": id_column, "label_column": label_column}
+        options |= {name: given[name] for name in ("id_column", "label_column", "group_column")}
     if len(sources) > 1 or not names_a_cache(sources[0]):
         dataset = load_dataset(sources, **options, parameter="test")
     else:
@@ -149,7 +147,7 @@ def finetune(
         output, f"{name_of(sources[0])}-finetune", [*as_list(labels), *as_list(metadata), *as_list(test_labels)]
     )
     dataset = given_back(load_dataset(sources, **table_options(given)))
-    tested = _test_set(as_list(test), as_list(test_labels), dataset, id_column, label_column)
+    tested = _test_set(as_list(test), as_list(test_labels), dataset, given)
     # This loads Keras, which is slow, so it comes after the checks above.
     from twostage.finetuning.stage import Images, Request, compare_runs
 

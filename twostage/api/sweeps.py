@@ -103,7 +103,7 @@ def balance_all(
     rank_by : str
         The metric that ranks, such as "auc".
     positive : str, optional
-        The positive one of two classes. By default, the rarer.
+        The positive one of two classes. By default it is the malignant one if the names tell, and else the rarer.
     merge : dict, optional
         From a new class to the classes that it merges.
     drop_class : str or list of str
@@ -195,7 +195,7 @@ def redraw(report: StrPath, *, output: StrPath | None = None, overwrite: bool = 
     Parameters
     ----------
     report : path or Results
-        A folder that `balance_all` or `finetune` wrote.
+        A folder that `balance_all`, `evaluate` or `finetune` wrote.
     output : path, optional
         The folder to write. By default, the same one.
     overwrite : bool

@@ -83,7 +83,9 @@ merge = click.option(
     "--merge", metavar="NAME=A,B", multiple=True, callback=pairs(str), help="Merge classes. Repeatable."
 )
 classes = together(
-    click.option("--positive", metavar="CLASS", help="The positive one of two classes.  [default: the rarer]"),
+    click.option(
+        "--positive", metavar="CLASS", help="The positive one of two classes.  [default: the malignant or rarer one]"
+    ),
     merge,
     click.option("--drop-class", metavar="CLASS", multiple=True, help="Leave a class out. Repeatable."),
 )

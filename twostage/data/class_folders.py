@@ -1,11 +1,13 @@
-"""Reading classes and splits from the folders that images lie in."""
+"""Reading classes, splits and ids from the folders that images lie in."""
 
 import logging
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 from twostage.data.columns import listing
 from twostage.data.folders import Folders
+from twostage.data.id_columns import CASES, PEOPLE, USUAL_SIZE
 from twostage.data.labels import MAX_CLASSES
 from twostage.data.names import folded
 from twostage.data.records import PART_NAMES
@@ -16,6 +18,10 @@ _DIAGNOSIS = re.compile(
     r"(.*[\W_])?(mel|nv|bcc|scc|ak|akiec|ack|bkl|df|vasc|nev|sek|sk)([\W_].*)?"
     r"|.*(melanoma|na?ev[iu]|benign|malignant|carcinoma|kerato|cancer|fibroma|vascular|eczema|psoriasis|healthy).*"
 )
+_ID_NAME = re.compile(rf"({'|'.join([*PEOPLE, *CASES, 'lesion'])})[\W_]*(id|no)?[\W_]*\d.*")
+_FEWEST_IDS = 5
+_MOST_UNDER_A_NAME = 6
+"""A folder without a number in its name is a person's only if such folders hold this few images on average."""
 
 
 def folder_splits(folders: list[Folders]) -> list[str]:
@@ -45,6 +51,23 @@ def folder_classes(folders: list[Folders]) -> tuple[list[str], tuple[int, str]]:
     remark = f"Classes from folder names: {listing(classes)}.{pooled}"
     unlabelled = "No label table and no class folders: the images are unlabelled."
     return [names[chain][0] for chain in folders], (logging.INFO, remark if classes else unlabelled)
+
+
+def folder_ids(folders: list[Folders]) -> Iterator[list[str]]:
+    """Yield an id or a blank for each file, for each level of folders that may hold a patient or lesion apiece."""
+    chains = {chain: list(filter(None, _telling_names(chain)[1:])) for chain in set(folders)}
+    for depth in range(max(map(len, chains.values()), default=0)):
+        names = {chain: folded(levels[depth]) for chain, levels in chains.items() if levels[depth:]}
+        paths = {chain: "/".join(chain[: chain.index(chains[chain][depth], 1) + 1]) for chain in names}
+        distinct, count, images = set(names.values()), len(set(paths.values())), sum(map(names.__contains__, folders))
+        are_named = 2 * sum(bool(_ID_NAME.fullmatch(name)) for name in distinct) > len(distinct)
+        are_numbered = 2 * sum(any(map(str.isdigit, name)) for name in distinct) > len(distinct)
+        most = USUAL_SIZE if are_numbered else _MOST_UNDER_A_NAME
+        are_small = len(distinct) >= _FEWEST_IDS and count < images <= most * count and not _are_diagnoses(distinct)
+        if are_named or are_small:
+            # Where bare numbers start again in each class or split, mel/1 and nv/1 are two patients.
+            ids = paths if 3 * len(distinct) < 2 * count and all(map(str.isdigit, distinct)) else names
+            yield [ids.get(chain, "") for chain in folders]
 
 
 def _telling_names(chain: Folders) -> list[str]:

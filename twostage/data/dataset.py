@@ -18,7 +18,7 @@ from twostage.data.id_columns import field_of
 from twostage.data.joining import Tables, is_metadata, join_tables
 from twostage.data.labelling import label_sources, with_labels, with_split_of_tables, without_unknown
 from twostage.data.labels import encode, tidy
-from twostage.data.linking import Answers, choose_ids, find_ids, over, with_ids
+from twostage.data.linking import Answers, choose_ids, find_ids, ids_in_folders, over, with_ids
 from twostage.data.matching import Match, Role
 from twostage.data.names import column_key
 from twostage.data.records import SPLIT_COLUMN, Dataset
@@ -100,8 +100,9 @@ def relabel(
 ) -> Dataset:
     """Return the same rows joined to the tables. Label tables replace all labels; other columns add to the old.
 
-    `found` has the tables that came with the images. `if_not_relabelled` is a level and a message to log. A command
-    without --group-column cannot `ask` whether a column holds ids, and leaves the rows' own columns as they were.
+    `found` has the tables that came with the images. `if_not_relabelled` is a level and a message to log. Where these
+    images have no --group-column of their own, it cannot `ask` whether a column holds ids. The rows' own columns then
+    stay as they were, and `group_column` may name columns that the tables lack.
     """
     tables = Tables(
         labels=_texts(labels),
@@ -114,7 +115,7 @@ def relabel(
     )
     joined = join_tables(dataset, tables, hashes)
     own = [_own_columns(dataset)] if ask and dataset.metadata.keys() - {SPLIT_COLUMN} else []
-    answers = Answers.read(group_column, [match.table for match in joined.matches + own])
+    answers = Answers.read(group_column, [match.table for match in joined.matches + own], strict=ask)
     if sources := label_sources(dataset, joined.matches + own, label_column, answers):
         dataset = with_labels(dataset, sources)
     elif if_not_relabelled:
@@ -129,6 +130,7 @@ def relabel(
         free = [name for name in match.table.columns if name not in taken or column_key(name) in answers.wanted]
         id_columns += find_ids(match, free, answers, dataset.ids)
     chosen = choose_ids(dataset, id_columns, answers, ask=ask)
+    chosen += ids_in_folders(dataset, found.folders) if found else []
     own_labels = [name for match in own for name in label_names.get(id(match.table), ())]
     extra = {name: values for name, values in dataset.metadata.items() if name not in own_labels}
     # The label tables go last, so that their values win.

@@ -58,6 +58,12 @@ def families(ids: Sequence[str]) -> Iterator[Family]:
             yield Family(sorted(name.row for name in part), certain, stock)
 
 
+def is_common_name(name: str) -> bool:
+    """Tell whether different pictures may well have this id, as with `1`, `mel/12` or `IMG_0412`."""
+    key = _key(image_key(name.rpartition("/")[2]))
+    return bool(_STOCK_NAME.fullmatch(key) or _NUMBERED_NAME.fullmatch(key))
+
+
 def patient_and_lesion(name: str) -> tuple[str, str]:
     """Return the ids in a name such as PAD-UFES-20's `PAT_46_881_939`, spelt as in its table; blanks for others."""
     if "pat_" not in name.lower():

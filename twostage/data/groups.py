@@ -87,7 +87,8 @@ def matches(ours: Fingerprints, other: Fingerprints) -> tuple[Ints, Mask]:
 def overlap(ours: Fingerprints, other: Fingerprints) -> Strings:
     """Return for each row "", or the first of "picture", "id", "lesion", "patient" and "group" that `other` shares."""
     found, is_copy = matches(ours, other)
-    shared = shared_ids(ours, other)
+    have_pixels = ours.thumbnails.shape[1] and other.thumbnails.shape[1]
+    shared = shared_ids(ours, other, found >= 0 if have_pixels else None)
     shared[(found >= 0) & (shared != "id")] = "lesion"
     shared[is_copy] = "picture"
     return shared

@@ -8,13 +8,14 @@ from itertools import product
 import numpy as np
 
 from twostage._runtime.arrays import Ints, Mask, Strings, strings
-from twostage.data.file_names import families
+from twostage.data.file_names import families, is_common_name
 from twostage.data.id_columns import PEOPLE
 from twostage.data.names import group_keys, image_key
 from twostage.data.packed_ids import GROUP_COLUMN, PAIR, PAIR_SEPARATOR, unpack
 from twostage.data.records import Fingerprints
 
 _ARCHIVE_ID = re.compile(r"\D.*\d{5}")
+_MATCHES_BY_CHANCE = 0.1
 
 
 def firsts(keys: Iterable[str]) -> Ints:
@@ -51,13 +52,16 @@ def id_links(fingerprints: Fingerprints) -> Iterator[tuple[Ints, Ints]]:
         yield everyone, firsts(group_keys(values))
 
 
-def shared_ids(ours: Fingerprints, other: Fingerprints) -> Strings:
-    """Return for each row "", or the first of "id", "lesion", "patient" and "group" that `other` shares."""
+def shared_ids(ours: Fingerprints, other: Fingerprints, is_seen: Mask | None = None) -> Strings:
+    """Return for each row "", or the first of "id", "lesion", "patient" and "group" that `other` shares.
+
+    `is_seen` says which rows' pixels were found there, if both sets have pixels.
+    """
     count = len(ours.ids)
     own, theirs = _by_kind(ours), _by_kind(other)
     lesions = _lesion_keys(np.append(ours.lesions, other.lesions), np.append(ours.patients, other.patients))
     found = {
-        "id": _shared_names(ours.ids, other.ids),
+        "id": _shared_names(ours.ids, other.ids, is_seen),
         "lesion": _among(lesions[:count], lesions[count:]),
         "patient": np.zeros(count, bool),
         "group": _paired(ours, other),
@@ -122,9 +126,13 @@ def _among(keys: list[str], others: Iterable[str]) -> Mask:
     return np.fromiter(map((set(others) - {""}).__contains__, keys), bool, len(keys))
 
 
-def _shared_names(ours: Strings, theirs: Strings) -> Mask:
+def _shared_names(ours: Strings, theirs: Strings, is_seen: Mask | None) -> Mask:
     """Return which of our ids the other set holds, or holds the source or another copy of."""
     shared = _among(list(map(image_key, ours)), map(image_key, theirs))
+    common = [row for row in np.flatnonzero(shared) if is_common_name(ours[row])]
+    # Two sets that each count from 1.jpg share names by chance. If the names meant anything, many pictures would match.
+    if is_seen is not None and common and is_seen[common].mean() < _MATCHES_BY_CHANCE:
+        shared[common] = False
     for family in families([*ours, *theirs]):
         if not family.stock and family.rows[-1] >= len(ours):
             shared[[row for row in family.rows if row < len(ours)]] = True

@@ -10,7 +10,9 @@ from twostage._runtime.arrays import Strings, strings
 from twostage._runtime.messages import log
 from twostage._runtime.shell import quoted
 from twostage.data import columns
+from twostage.data.class_folders import folder_ids
 from twostage.data.file_names import patient_and_lesion
+from twostage.data.folders import Folders
 from twostage.data.id_columns import (
     CASES,
     USUAL_SIZE,
@@ -41,14 +43,16 @@ class Answers(NamedTuple):
     declined: list[str]
 
     @classmethod
-    def read(cls, option: str | None, tables: list[Table]) -> "Answers":
-        """Read a list such as `family,no:batch_id`, and refuse a name that no table has."""
+    def read(cls, option: str | None, tables: list[Table], *, strict: bool) -> "Answers":
+        """Read a list such as `family,no:batch_id`. If `strict`, refuse a name that no table has."""
         answers = cls([], [])
         if option and any(option in table.columns for table in tables):
             return cls([column_key(option)], [])
         for item in filter(None, map(str.strip, (option or "").split(","))):
             declined = item.lower().startswith(_DECLINED)
-            _, name = columns.locate(tables, item[len(_DECLINED) :] if declined else item, "--group-column")
+            name = item[len(_DECLINED) :] if declined else item
+            if strict:
+                _, name = columns.locate(tables, name, "--group-column")
             (answers.declined if declined else answers.wanted).append(column_key(name))
         return answers
 
@@ -84,6 +88,16 @@ def find_ids(match: Match, names: list[str], answers: Answers, ids: Strings) -> 
         values = _spread_ids(match, name, count, strict=(wanted or is_main) and not match.found)
         found.append(IdColumn(table, name, values, verdict))
     return found + _row_ids(match, ids)
+
+
+def ids_in_folders(dataset: Dataset, folders: list[Folders]) -> list[IdColumn]:
+    """Return the outermost folders that seem to be patients' or lesions', and are not the classes."""
+    for values in folder_ids(folders):
+        if not _follows_class(column := IdColumn(None, "folder", strings(values)), dataset):
+            example = next(filter(None, values))
+            log.info(f'Folders such as "{example}" seem to hold one patient or lesion each, so they link their images.')
+            return [column]
+    return []
 
 
 def _row_ids(match: Match, ids: Strings) -> list[IdColumn]:

@@ -1,5 +1,6 @@
 """Naming classes: merging, dropping, finding the positive one and aligning two sets."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from twostage.evaluation.copies import picture_counts
 Merges = Mapping[str, list[str] | str]
 _FLAGS = ({"0", "1"}, {"false", "true"})
 _POSITIVE_NAMES = ("1", "true")
+_DISEASE = re.compile(r"malignant|melanoma|cancer|carcinoma|^(mel|bcc|scc|pos|positive|yes|abnormal|\+)$")
+_NEGATED = re.compile(r"^non|^(no|not)[\W_]|^not(?=[mc])|benign|free$")
 
 
 def _key(name: str) -> str:
@@ -66,7 +69,7 @@ def merged(dataset: Dataset, merge: Merges, drop: Sequence[str] = ()) -> Dataset
 
 
 def positive_of(classes: Sequence[str], counts: Ints, positive: str | None) -> int | None:
-    """Return the positive one of two classes: the one named, else the 1 of a 0/1 table, else the rarer."""
+    """Return the positive one of two classes: the one named, else a 1, else the malignant one, else the rarer."""
     if len(classes) != 2:
         if positive is not None:
             raise ArgumentError(f"--positive needs two classes, and there are {len(classes)}. Use --merge first.")
@@ -75,7 +78,8 @@ def positive_of(classes: Sequence[str], counts: Ints, positive: str | None) -> i
         return position_of(positive, classes, "--positive")
     if set(map(_key, classes)) in _FLAGS:
         return int(_key(classes[1]) in _POSITIVE_NAMES)
-    return int(counts[1] <= counts[0])
+    is_disease = [bool(_DISEASE.search(key)) and not _NEGATED.search(key) for key in map(_key, classes)]
+    return is_disease.index(True) if sum(is_disease) == 1 else int(counts[1] <= counts[0])
 
 
 def aligned(test: Dataset, pictures: Callable[[], Ints], classes: Sequence[str], positive: int | None) -> Dataset:
