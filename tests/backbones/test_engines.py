@@ -1,8 +1,12 @@
 """Every preset against the features that timm and transformers give for the same drawn pixels."""
 
 import hashlib
+import os
 import runpy
+import subprocess
+import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
@@ -92,3 +96,19 @@ def test_a_new_row_with_its_own_size_and_scaling_works_in_every_command(lesions,
     np.testing.assert_allclose(exported(image)[0], expected, atol=0.01)
     tuned = twostage.finetune(lesions[0], labels=lesions[1], backbone="small", run="original", epochs=1)
     assert twostage.info(tuned.folder / "original.model")["embedder"]["preprocessing"] == str(own)
+
+
+@pytest.mark.skipif(not find_spec("jax"), reason="JAX is not installed")
+def test_jax_gives_the_reference_features(pixels, tmp_path):
+    np.save(tmp_path / "pixels.npy", pixels[:2])
+    script = f"""
+import numpy as np
+from twostage.backbones.compiled import Compiled
+from twostage.backbones.networks import build_network
+from twostage.backbones.presets import PRESETS
+for name in {LESION}:
+    np.save(name, Compiled(build_network(PRESETS[name]), 2)(np.load("pixels.npy")))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env=os.environ | {"KERAS_BACKEND": "jax"})
+    for name in LESION:
+        assert cosines(np.load(tmp_path / f"{name}.npy"), REFERENCE[name][:2]).min() >= 0.9999

@@ -178,15 +178,17 @@ def test_the_frozen_head_is_the_sweeps_on_the_same_split_and_is_paired_with_each
 
 def test_a_test_set_is_scored_and_kept_out_of_training_and_classes_are_merged(lesions):
     tested = sorted(lesions[0].iterdir())[:12]
-    options = {"test": tested, "test_labels": lesions[1], "merge": {"odd": ["ragged", "veiled"]}, "epochs": 1}
-    results = twostage.finetune(lesions[0], labels=lesions[1], run="original", **SMALL | options)
+    # Only --group-column says that this heading is of ids.
+    (table := Path("labels.csv")).write_text(lesions[1].read_text().replace("lesion_id", "Akte"))
+    options = {"test": tested, "test_labels": table, "merge": {"odd": ["ragged", "veiled"]}, "epochs": 1}
+    results = twostage.finetune(lesions[0], labels=table, group_column="Akte", run="original", **SMALL | options)
     assert results.data["classes"] == ["even", "odd"]
     model = read_model(results.folder / "original.model")
     lesion_of = dict(line.split(",")[::2] for line in lesions[1].read_text().splitlines())
     for name in ("original", "frozen"):
         rows = results.predictions[name]["test"]
         assert sorted(rows.ids) == [path.stem for path in tested]
-        assert set(model.embedder.seen.lesions).isdisjoint(map(lesion_of.__getitem__, rows.ids))
+        assert {lesion_of[one] for one in model.embedder.seen.ids}.isdisjoint(map(lesion_of.__getitem__, rows.ids))
         predicted = twostage.predict(results.folder / f"{name}.model", tested)
         np.testing.assert_allclose(predicted.decision[rows.rows], rows.scores, atol=0.02)
 

@@ -40,6 +40,8 @@ def _block(x: Any, name: str) -> Any:
 def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]:
     """Return the last class token or, for the other poolings, the class token and pooled patches after four blocks."""
     grid, width, pooling = x.shape[1] // _PATCH, _WIDTHS[backbone.weights.repository], backbone.pooling
+    if spare := x.shape[1] % _PATCH:  # Fine-tuning's smaller images are no whole number of patches.
+        x = layers.Cropping2D(((spare // 2, spare - spare // 2),) * 2)(x)
     x = layers.Permute((1, 3, 2, 4))(layers.Reshape((grid, _PATCH, grid, _PATCH * 3))(x))
     x = layers.ZeroPadding1D((1, 0))(layers.Reshape((grid**2, _PATCH * _PATCH * 3))(x))
     # The class token is a blank patch. It and the positions are the bias, so built-in layers hold every weight.

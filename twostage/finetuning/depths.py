@@ -14,8 +14,6 @@ class Depths(NamedTuple):
     in_words: str
     images_a_second: float
     """On one core of a recent processor. It only sets the default length of a run."""
-    small_size: int = 0
-    """The side of the images in the first half of the epochs, where the network takes any size."""
     gains_from_bfloat16: bool = True
     rate_share: float = 1.0
     """Of the recipe's learning rate."""
@@ -26,14 +24,13 @@ _DEPTHS = {
         (r"blocks\.3", r"blocks\.4", r"blocks\.5", r"blocks\.6|conv_head|bn2"),
         "last four stages",
         50,
-        small_size=160,
         gains_from_bfloat16=False,
     ),
-    "resnet50": Depths((r"layer3\.[0-2]", r"layer3\.[3-5]", "layer4"), "third stage and later", 20, small_size=160),
+    "resnet50": Depths((r"layer3\.[0-2]", r"layer3\.[3-5]", "layer4"), "third stage and later", 20),
     "dinov2": Depths(
         (r"encoder\.layer\.8", r"encoder\.layer\.9", r"encoder\.layer\.10", r"encoder\.layer\.11|layernorm"),
         "last four blocks",
-        6,
+        8,
         rate_share=0.25,
     ),
 }

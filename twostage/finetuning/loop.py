@@ -18,9 +18,8 @@ from twostage.backbones.backbone import Backbone
 from twostage.backbones.faults import Settings
 from twostage.backbones.runtime import gpu
 from twostage.finetuning.augmentation import draw
-from twostage.finetuning.depths import depths_of
 from twostage.finetuning.pixels import PixelFile
-from twostage.finetuning.recipes import BackboneRecipe, has_stalled
+from twostage.finetuning.recipes import SMALL_SIZE, BackboneRecipe, has_stalled
 from twostage.finetuning.start import fitted_softmax
 from twostage.finetuning.trainer import Trainer
 from twostage.formats.model import History, fit_of
@@ -69,8 +68,8 @@ class RunPlan:
         return math.ceil(len(self.training.rows) / self.recipe.batch_size)
 
     def size_in(self, epoch: int) -> int:
-        is_small = epoch < small_epochs(self.recipe, self.backbone, len(self.training.rows))
-        return depths_of(self.backbone).small_size if is_small else self.backbone.preprocessing.size
+        is_small = epoch < small_epochs(self.recipe, len(self.training.rows))
+        return SMALL_SIZE if is_small else self.backbone.preprocessing.size
 
     def _drawn(self, epoch: int) -> Ints:
         """Return an epoch's positions among the training views. Each class goes through all of its own in turn."""
@@ -98,11 +97,11 @@ class RunPlan:
             yield ahead.result()
 
 
-def small_epochs(recipe: BackboneRecipe, backbone: Backbone, images: int) -> int:
+def small_epochs(recipe: BackboneRecipe, images: int) -> int:
     """Return how many epochs use small images. A GPU gains little from them, and would compile twice."""
     half = recipe.epochs // 2
     is_worthwhile = recipe.starts_small and half * images / recipe.batch_size >= _FEWEST_SMALL_STEPS and not gpu()
-    return half if is_worthwhile and depths_of(backbone).small_size else 0
+    return half if is_worthwhile else 0
 
 
 class _Progress:

@@ -8,6 +8,8 @@ from twostage.backbones.backbone import Backbone, Pooling
 from twostage.finetuning.depths import depths_of
 from twostage.heads.recipes import Recipe, recipe_among
 
+SMALL_SIZE = 160
+"""The side of the images in the first epochs of a recipe that starts small."""
 _STALL_EPOCHS = 3
 _DROPOUT_OVER_LESION = 0.7
 """Those features are wide enough for the softmax layer to learn the training images without the backbone."""
@@ -91,5 +93,5 @@ def describe(recipe: BackboneRecipe, backbone: Backbone, small_epochs: int) -> s
             "proportion to its pretrained weights."
         )
     if small_epochs:
-        sentences.append(f"Images had {depths.small_size} pixels up to epoch {small_epochs}.")
+        sentences.append(f"Images had {SMALL_SIZE} pixels up to epoch {small_epochs}.")
     return " ".join([*sentences, "The last epoch was kept, so no score picked it."])

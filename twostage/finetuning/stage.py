@@ -150,7 +150,7 @@ def compare_runs(request: Request, folder: Path, *, overwrite: bool) -> Results:
     recipe = replace(recipe, batch_size=settings.batch)
     record = design_record(design, "balanced_accuracy")
     record["recipe"], record["device"] = asdict(recipe) | {"gamma": request.gamma}, describe_device(settings)
-    record["training"] = describe(recipe, backbone, small_epochs(recipe, backbone, images))
+    record["training"] = describe(recipe, backbone, small_epochs(recipe, images))
     if recipe.fitted_head and any(run.random_views for run in request.runs):
         record["training"] += _REFIT
     record["training"] += _BASELINE

@@ -126,7 +126,11 @@ class Trainer:
         metrics = [keras.metrics.SparseCategoricalAccuracy("accuracy")]
         self.network.compile(scaled, keras_loss(loss), metrics=metrics, jit_compile=settings.xla, auto_scale_loss=False)
         scaled.build(trained)
-        self._variables = [*self.network.weights, *dropout.variables, *scaled.variables]
+        # Frozen weights are no part of the state. DINOv2's even depend on the size of the images.
+        self._weights = [
+            one for layer in (*self.backbone.layers, self._head) if layer.trainable for one in layer.weights
+        ]
+        self._variables = [*self._weights, *dropout.variables, *scaled.variables]
         self._settings = settings
 
     @cached_property
@@ -161,7 +165,7 @@ class Trainer:
         """Return whether a weight is not finite, or float16 has been skipping its steps. The loss can hide both."""
         scale = getattr(self.network.optimizer, "dynamic_scale", None)
         is_skipping = scale is not None and scale.numpy() < 1
-        return bool(is_skipping) or not all(np.isfinite(variable.numpy()).all() for variable in self.network.weights)
+        return bool(is_skipping) or not all(np.isfinite(variable.numpy()).all() for variable in self._weights)
 
     @property
     def head(self) -> Layer:
@@ -176,8 +180,8 @@ class Trainer:
         return {name: np.asarray(variable.numpy()) for name, variable in named_variables(self.backbone).items()}
 
     def state(self, *, finished: bool) -> list[Array]:
-        """Return the weights and, while training goes on, the dropout seed and the optimiser's moments."""
-        return [variable.numpy() for variable in (self.network.weights if finished else self._variables)]
+        """Return the weights that train and, while training goes on, the dropout seed and the optimiser's moments."""
+        return [variable.numpy() for variable in (self._weights if finished else self._variables)]
 
     def restore(self, state: list[Array]) -> None:
         for variable, values in zip(self._variables, state, strict=False):

@@ -25,6 +25,8 @@ except ImportError as error:
 _WEIGHTS = "model.safetensors", "pytorch_model.bin"
 _NOT_ARCHITECTURE = {"checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "num_classes"}
 """Arguments of `create_model` that say which weights to load. A config has no say in that."""
+_CPU_BATCH = 4
+"""oneDNN rearranges the weights at every call, which is a quarter of ResNet-18's time for one image."""
 _FIX = "Check the name and the connection. A gated model needs `hf auth login`. Or name a folder that holds its files."
 
 
@@ -127,7 +129,7 @@ def torch_gpu() -> str | None:
 
 
 class TimmNetwork:
-    """Turns pixels into features: on the GPU in batches of `gpu_batch`, or else one by one on the caller's core."""
+    """Turns pixels into features: on the GPU in batches of `gpu_batch`, or else in fours on the caller's core."""
 
     def __init__(self, backbone: Backbone, gpu_batch: int = 0) -> None:
         assert backbone.origin
@@ -147,7 +149,8 @@ class TimmNetwork:
             threads = torch.get_num_threads()
             torch.set_num_threads(1)
             try:
-                return torch.cat([self._run([image]) for image in pixels]).numpy()
+                features = torch.cat([self._run(batch) for batch in full_batches(pixels, _CPU_BATCH)])
+                return features.numpy()[: len(pixels)]
             finally:
                 torch.set_num_threads(threads)
         half = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
