@@ -34,3 +34,24 @@ def test_each_filter_moves_in_proportion_to_its_size():
     kernel = keras.Variable(start)
     ScaledAdam(0.001, [filter_sizes(None, start)], None).apply([np.ones_like(start)], [kernel])
     np.testing.assert_allclose(start - kernel.numpy(), np.tile([0.001, 0.005], (5, 1)), rtol=1e-3)
+
+
+def test_dinov2_sees_the_same_in_small_images_and_takes_what_it_learnt_to_full_ones(lesions):
+    from twostage.backbones.faults import FLOAT32, Settings
+    from twostage.backbones.presets import PRESETS
+    from twostage.data.images import read_image
+    from twostage.finetuning.recipes import BACKBONE_RECIPES, SMALL_SIZE
+    from twostage.finetuning.trainer import Trainer
+    from twostage.heads.losses import cross_entropy
+    from twostage.heads.scaling import Scaler
+
+    backbone = PRESETS["dinov2-small-lesion"]
+    how = backbone, cross_entropy(np.ones(2)), BACKBONE_RECIPES["tuned"], 10, 0, Settings(1, FLOAT32, False)
+    scaler = Scaler(np.zeros(backbone.width, np.float32), np.ones(backbone.width, np.float32))
+    small, full = (Trainer(*how, scaler, size) for size in (SMALL_SIZE, 224))
+    pixels = [read_image(str(min(lesions[0].iterdir())), 224).pixels]
+    assert np.corrcoef(small.features.embed(pixels)[0], full.features.embed(pixels)[0])[0, 1] > 0.85
+    before = full.tuned()
+    full.restore([values + 1 for values in small.state(finished=True)])
+    moved = {".".join(name.split(".")[:3]) for name, now in full.tuned().items() if (now != before[name]).any()}
+    assert moved == {"layernorm.gamma", "layernorm.beta", *(f"encoder.layer.{block}" for block in range(8, 12))}
