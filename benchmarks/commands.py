@@ -34,7 +34,7 @@ def steps(images, **tables):
         "predict, and score the cache": (["head.model", "cache.h5"], {"output": "cache.csv"}),
         "predict, the images": (["head.model", images], {"output": "images.csv"}),
         "evaluate, the cache": (["../fifth.model", "cache.h5"], {"output": "evaluated"}),
-        "explain, the images": (["../fifth.model", images], {"output": "explained"}),
+        "explain, a fortieth of the images": (["../fifth.model", "../fortieth"], {"output": "explained"}),
         "export, .tflite": (["head.model"], {"output": "model.tflite"}),
         "finetune, one epoch of MobileNetV2": ([images], {**tables, **tuning}),
     }
@@ -64,6 +64,9 @@ def rows(options):
         # `evaluate` scores only images that the model has not seen.
         fifth = twostage.embed(**given | {"images": list(cache.dataset.paths[::5])}, output=folder / "fifth.h5")
         twostage.train(fifth, technique="logit-adjust", output=folder / "fifth.model")
+        (folder / "fortieth").mkdir()
+        for path in cache.dataset.paths[1::40]:
+            shutil.copy(path, folder / "fortieth")
         np.savez(folder / "features.npz", features=cache.features, labels=cache.dataset.labels)
         for way in ("command", "function"):
             (folder / way).mkdir()

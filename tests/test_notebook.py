@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 import twostage
 from twostage.cli import main
 
-NOTEBOOK = json.loads((Path(__file__).parents[1] / "notebooks/colab.ipynb").read_text(encoding="utf-8"))
+ROOT = Path(__file__).parents[1]
+NOTEBOOK = json.loads((ROOT / "notebooks/colab.ipynb").read_text(encoding="utf-8"))
 CELLS = [cell for cell in NOTEBOOK["cells"] if cell["cell_type"] == "code"]
 SETTINGS, INSTALL, *STEPS = ("".join(cell["source"]) for cell in CELLS)
 
@@ -44,11 +46,14 @@ def test_ones_own_images_and_fine_tuning_give_valid_commands(lesions):
 
 
 def test_it_installs_the_uploaded_wheel_and_never_a_name(monkeypatch):
-    started, start = [], subprocess.Popen
+    started, start, harmless = [], subprocess.Popen, [sys.executable, "-V"]
     monkeypatch.setattr(metadata, "distributions", lambda name: [])
-    monkeypatch.setattr(subprocess, "Popen", lambda line, **how: started.append(line) or start([line[0], "-V"], **how))
+    monkeypatch.setattr(subprocess, "Popen", lambda line, **how: started.append(line) or start(harmless, **how))
     with pytest.raises(FileNotFoundError, match="Upload"):
         exec(INSTALL, {})
     Path("twostage-1-py3-none-any.whl").touch()
-    exec(INSTALL, {})
-    assert [line[-1].removesuffix("[gpu]") for line in started] == ["twostage-1-py3-none-any.whl"]
+    exec(INSTALL, names := {})
+    names["twostage"]("info")
+    *_, making, installing, running = started
+    assert (ROOT / ".python-version").read_text().strip() in making and running[0].startswith(making[-1])
+    assert installing[-2] == running[0] and installing[-1].removesuffix("[gpu]") == "twostage-1-py3-none-any.whl"

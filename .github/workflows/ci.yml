@@ -28,7 +28,6 @@ jobs:
       matrix:
         # The pinned OpenCV needs macOS 15, and TensorFlow has no wheels for Intel Macs.
         os: [ubuntu-24.04, macos-15, windows-2025]
-        python: ["3.11", "3.13"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 90
     steps:
@@ -39,7 +38,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
           cache: pip
           cache-dependency-path: .ci/constraints.txt
       - name: Keep the backbones' weights
@@ -70,7 +69,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
           cache-dependency-path: .ci/constraints.txt
       - run: python -m pip install -e '.[dev]'

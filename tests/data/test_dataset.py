@@ -289,4 +289,4 @@ def test_the_archives_own_export_agrees_with_the_challenge_table(real):
     export = load_dataset(
         [folder / "train"], labels=folder / "archive_metadata_train.csv", label_column="benign_malignant"
     )
-    assert sum(map(str.__eq__, map(str, names(export)), names(official))) > 890
+    assert sum(map(str.__eq__, map(str, names(export)), names(official), strict=True)) > 890

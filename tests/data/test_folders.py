@@ -86,7 +86,7 @@ def test_repeated_stems_are_known_by_their_paths(tree):
 def test_a_name_that_is_not_utf8_keeps_its_bytes(tree):
     try:
         root = tree(os.fsdecode(b"caf\xe9.jpg"))
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         pytest.skip("this file system takes only Unicode names")
     assert os.fsencode(load_dataset([root]).paths[0]).endswith(b"caf\xe9.jpg")
 

@@ -132,7 +132,7 @@ def test_real_files_read_in_threads_give_the_reference_pixels(real):
     reference = [np.asarray(Image.open(path).convert("RGB").resize((224, 224), Image.BICUBIC)) for path in files]
     with ThreadPoolExecutor(4) as pool:
         pictures = pool.map(partial(read_image, size=224), map(str, files))
-    assert max(map(distance, (picture.pixels for picture in pictures), reference)) < 1
+    assert max(map(distance, (picture.pixels for picture in pictures), reference, strict=True)) < 1
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])

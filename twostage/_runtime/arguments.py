@@ -10,16 +10,13 @@ from functools import wraps
 from inspect import signature
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
 from twostage._runtime.open_files import let_go
 from twostage._runtime.shell import quoted
 from twostage.errors import ArgumentError
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 _TABLE = re.compile(r"\.(csv|tsv|txt|xls[xm]|jsonl?|ndjson|parquet)$", re.IGNORECASE)
 
@@ -166,7 +163,7 @@ def _names_files(name: str, value: Any) -> bool:
     return all(isinstance(item, os.PathLike) or (isinstance(item, str) and _TABLE.search(item)) for item in value)
 
 
-def command(
+def command[**Parameters, Result](
     *, arrays: Iterable[str] = (), several: Iterable[str] = ()
 ) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
     """Make a function convert its arguments, and take None for any default.

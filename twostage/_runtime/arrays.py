@@ -1,18 +1,18 @@
 """Names for the kinds of array that pass between modules."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Ints: TypeAlias = NDArray[np.integer[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
-Pixels: TypeAlias = NDArray[np.uint8]
-Images: TypeAlias = Pixels | Sequence[Pixels]
-Strings: TypeAlias = NDArray[np.object_]
+type Array = NDArray[Any]
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Mask = NDArray[np.bool_]
+type Pixels = NDArray[np.uint8]
+type Images = Pixels | Sequence[Pixels]
+type Strings = NDArray[np.object_]
 
 
 def strings(values: Iterable[str]) -> Strings:

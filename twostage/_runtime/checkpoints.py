@@ -54,7 +54,7 @@ class Checkpoints:
         try:
             with self.path(name).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 return dict(archive) if set(required) <= archive.keys() else {}
-        except (OSError, ValueError, EOFError, BadZipFile):
+        except OSError, ValueError, EOFError, BadZipFile:
             return {}
 
     def others(self) -> list[Path]:

@@ -2,9 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 
 class Memo:
@@ -23,7 +21,7 @@ class Memo:
         """Return how many results are kept or under way."""
         return len(self._slots)
 
-    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+    def get[Value](self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Return the result for `key`, computing it if it is not kept."""
         with self._lock:
             lock, kept = self._slots[key] = self._slots.pop(key, (threading.Lock(), []))

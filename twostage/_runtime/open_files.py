@@ -1,17 +1,14 @@
 """Files that stay open for the length of one command, since opening them takes long."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from twostage._runtime.memo import Memo
-
-Opened = TypeVar("Opened")
 
 _MOST = 64
 _open = Memo(_MOST)
 
 
-def kept_open(path: str, stamp: object, open_file: Callable[[str], Opened]) -> Opened:
+def kept_open[Opened](path: str, stamp: object, open_file: Callable[[str], Opened]) -> Opened:
     """Return `open_file(path)`, which is called again only if the file's `stamp` has changed."""
     return _open.get((path, stamp), lambda: open_file(path))
 

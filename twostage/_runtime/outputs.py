@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from twostage._runtime.files import StrPath
 from twostage.errors import ArgumentError, TwostageError
-
-Found = TypeVar("Found")
 
 
 def protect_inputs(output: Path, inputs: Iterable[StrPath | None]) -> None:
@@ -21,7 +18,7 @@ def protect_inputs(output: Path, inputs: Iterable[StrPath | None]) -> None:
             raise ArgumentError(f"the output {output} is also an input. Choose another output with -o.", "output")
 
 
-def require_replaceable(output: Path, check: Callable[[Path], Found], *, overwrite: bool) -> Found | None:
+def require_replaceable[Found](output: Path, check: Callable[[Path], Found], *, overwrite: bool) -> Found | None:
     """Return what `check` finds in an existing output.
 
     `check` raises a TwostageError that says what would be lost. That stops the command, unless `overwrite` is set.

@@ -3,12 +3,11 @@
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from twostage.errors import ArgumentError, TwostageError
 from twostage.version import VERSION
 
-Result = TypeVar("Result")
 _CONNECT_SECONDS = 15
 
 
@@ -24,7 +23,7 @@ class Pool:
     def release(self) -> None:
         """Let the workers drop every value that was shared."""
 
-    def run(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+    def run[Result](self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         """Yield work(*task) as each task ends."""
         if self.threads == 1:
             yield from (work(*task) for task in tasks)
@@ -50,7 +49,7 @@ class _Cluster(Pool):
     def release(self) -> None:
         self._shared.clear()
 
-    def run(self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
+    def run[Result](self, work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
         from distributed import as_completed
 
         running = as_completed(loop=self._client.loop)

@@ -54,8 +54,8 @@ def _evidence(codes: Ints, training: Predictions, scored: Ints, classes: int) ->
     odds, weights = np.zeros((len(scored), classes)), training.weights
     for trait in codes.T:
         size = trait.max() + 1
-        inside = np.bincount(trait[training.rows] * classes + training.labels, weights, size * classes)
-        inside = inside.reshape(size, classes)
+        cells = trait[training.rows] * classes + training.labels
+        inside = np.bincount(cells, weights, size * classes).reshape(size, classes)
         everyone = inside.sum(axis=1, keepdims=True)
         # Each side is drawn towards the rates of all rows, so that a value that training lacks tells nothing.
         usual = (everyone + 1) / (everyone + 1).sum()

@@ -75,7 +75,7 @@ def read_images(paths: Sequence[str], size: int) -> list[Picture | str]:
     read = [file for file in files if not isinstance(file, str)]
     pixels = [np.frombuffer(file.image.tobytes("raw", "RGB"), np.uint8).reshape(size, size, 3) for file in read]
     greys, aspects = [file.image.convert("L") for file in read], [file.aspect for file in read]
-    thumbnails, signatures = list(map(_thumbnail, greys, aspects)), np.zeros(len(read), SIGNATURE)
+    thumbnails, signatures = list(map(_thumbnail, greys, aspects, strict=True)), np.zeros(len(read), SIGNATURE)
     for row, file in enumerate(read):
         signatures["acquisition"][row] = acquisition_of(file.source, file.full_size, pixels[row])
     signatures["appearance"] = appearances_of(list(map(np.asarray, greys)), aspects)

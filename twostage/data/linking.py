@@ -43,7 +43,7 @@ class Answers(NamedTuple):
     declined: list[str]
 
     @classmethod
-    def read(cls, option: str | None, tables: list[Table], *, strict: bool) -> "Answers":
+    def read(cls, option: str | None, tables: list[Table], *, strict: bool) -> Answers:
         """Read a list such as `family,no:batch_id`. If `strict`, refuse a name that no table has."""
         answers = cls([], [])
         if option and any(option in table.columns for table in tables):

@@ -32,7 +32,7 @@ class Links(NamedTuple):
     lookalikes: Ints
     """Copies, and photographs that seem from their pixels to show one lesion."""
 
-    def take(self, rows: Array) -> "Links":
+    def take(self, rows: Array) -> Links:
         return Links(*(numbers[rows] for numbers in self))
 
 

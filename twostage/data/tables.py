@@ -30,7 +30,7 @@ class Table:
         found = [self.find(name) for name in wanted.split(",")]
         return list(filter(None, found if all(found) else [self.find(wanted)]))
 
-    def take(self, rows: Ints) -> "Table":
+    def take(self, rows: Ints) -> Table:
         """Return the given rows."""
         return Table(self.name, {name: values[rows] for name, values in self.columns.items()})
 

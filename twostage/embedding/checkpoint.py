@@ -23,7 +23,7 @@ class EmbeddingCheckpoint:
     def __iter__(self) -> Iterator[Embedded]:
         for name in self._store.names():
             if saved := self._store.load(name, *Embedded._fields):
-                yield from map(Embedded, saved.pop("hash").tolist(), *saved.values())
+                yield from map(Embedded, saved.pop("hash").tolist(), *saved.values(), strict=True)
 
     def add(self, image: Embedded) -> None:
         self._waiting.append(image)

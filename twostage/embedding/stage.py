@@ -26,14 +26,21 @@ from twostage.formats.embedder import Embedder
 
 def _stored(cache: Cache) -> Iterator[Embedded]:
     signatures = repeat(None) if cache.fingerprints.signatures is None else cache.fingerprints.signatures
-    return map(Embedded, cache.fingerprints.hashes, cache.fingerprints.thumbnails, cache.view_features, signatures)
+    return map(
+        Embedded,
+        cache.fingerprints.hashes,
+        cache.fingerprints.thumbnails,
+        cache.view_features,
+        signatures,
+        strict=False,
+    )
 
 
 def _absent(old: Cache, dataset: Dataset, fingerprints: Fingerprints) -> tuple[Embedded, ...]:
     """Return the images of the old cache that are missing now. A file that was changed in place is not missing."""
     hashes, paths, stored = set(fingerprints.hashes), set(dataset.paths), old.fingerprints
     rows = [row for row, path in enumerate(old.dataset.paths) if path not in paths]
-    gone = map(Embedded, stored.hashes[rows], stored.thumbnails[rows], old.view_features[rows])
+    gone = map(Embedded, stored.hashes[rows], stored.thumbnails[rows], old.view_features[rows], strict=True)
     return tuple({image.hash: image for image in chain(old.absent, gone) if image.hash not in hashes}.values())
 
 

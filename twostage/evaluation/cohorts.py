@@ -61,7 +61,7 @@ class Cohort:
             return self
         names = strings([*self.dataset.classes, ""])[self.dataset.labels[gone]]
         reasons = [reason] * len(names) if isinstance(reason, str) else reason[gone]
-        listed = tuple(map(LeftOut, self.dataset.ids[gone], reasons, names))
+        listed = tuple(map(LeftOut, self.dataset.ids[gone], reasons, names, strict=True))
         kept = np.flatnonzero(~gone)
         dataset = replace(self.dataset.take(kept), left_out=self.dataset.left_out + listed)
         return type(self)(dataset, self.fingerprints.take(kept), self.links.take(kept), self.rows[kept])

@@ -152,7 +152,7 @@ class Estimates:
 
     def _of_share(self, draws: Floats, size: _Size, z: float) -> Interval:
         """Return Wilson's interval at the number of cases that the bootstrap implies (Korn and Graubard 1998)."""
-        share, variance = min(max(draws[0], 0), 1), np.nanvar(draws)
+        share, variance = min(max(draws[0], 0), 1), float(np.nanvar(draws))
         implied = share * (1 - share) / variance if variance > 1e-18 else 0
         implied *= (Z / student(Z, size.groups - 1)) ** 2
         return wilson(share, min(max(implied, size.groups), size.pictures), z * self.widening)

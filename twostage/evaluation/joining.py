@@ -32,7 +32,7 @@ class Union:
     """For each cache, the image of each row."""
 
     @classmethod
-    def of(cls, caches: Sequence[Cache]) -> "Union":
+    def of(cls, caches: Sequence[Cache]) -> Union:
         """Return the union of caches that hold mostly the same images."""
         union, smallest = cls(caches, number_images(caches)), min(len(cache.dataset) for cache in caches)
         if 2 * len(union.common) <= smallest:
@@ -160,7 +160,9 @@ class Union:
         labels = self.first_known(_label_names(merged(own.dataset, merge)) for own in self.caches)[lacked]
         counted = set(names)
         earlier = tuple(item for item in cache.dataset.left_out if item.name not in counted)
-        dataset = replace(dataset, left_out=earlier + tuple(map(LeftOut, names, [MISSING] * len(names), labels)))
+        dataset = replace(
+            dataset, left_out=earlier + tuple(map(LeftOut, names, [MISSING] * len(names), labels, strict=True))
+        )
         fingerprints = replace(
             cache.fingerprints.take(self.rows[shown, self.common]),
             patients=dataset.patients,

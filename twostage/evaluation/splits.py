@@ -71,11 +71,11 @@ class SplitProtocol:
         """Return the seed of a fold. Every technique gets the same one."""
         return (self.seed + 1000 * position) % 2**31
 
-    def applied_to(self, labels: Ints, groups: Ints) -> "SplitProtocol":
+    def applied_to(self, labels: Ints, groups: Ints) -> SplitProtocol:
         """Return the protocol with its splitter, if it has one, run on all the rows of a cache."""
         return self if self.cv is None else replace(self, cv=splits_of(self.cv, labels, groups))
 
-    def following(self, dataset: Dataset) -> "SplitProtocol":
+    def following(self, dataset: Dataset) -> SplitProtocol:
         """Return the protocol with the dataset's own split, from its folders or table, unless the user chose one."""
         if self.column is not None:
             return self

@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
     """The ranking metric's intervals of the best and the tied, which allow for one of them being picked."""
     recommended: str | None
 
-    def against(self, baselines: Sequence[str]) -> "Verdict":
+    def against(self, baselines: Sequence[str]) -> Verdict:
         """Return the verdict with only some of its baselines."""
         gaps = {name: {key: own[key] for key in baselines if key in own} for name, own in self.differences.items()}
         return self._replace(beats={key: self.beats[key] for key in baselines if key in self.beats}, differences=gaps)

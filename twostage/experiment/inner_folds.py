@@ -61,5 +61,5 @@ def _redrawn(rows: LabelledRows, redraw: Callable[[LabelledRows], LabelledRows])
     """Return a sample of the rows or, if they are too few for the sampler, the rows themselves."""
     try:
         return redraw(rows)
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         return rows

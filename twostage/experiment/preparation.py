@@ -75,7 +75,7 @@ class Design:
             unused[fold.training] = unused[fold.scored.get("validation", fold.training)] = False
         return unused
 
-    def tested_on(self, cohort: Cohort, source: object) -> "Design":
+    def tested_on(self, cohort: Cohort, source: object) -> Design:
         """Return the design with a refit on all rows, which scores the labelled rows of a test cache."""
         plan, training = self.plan, self.plan.cohort.dataset
         if any("test" in fold.scored for fold in plan.folds):
@@ -91,7 +91,7 @@ class Design:
         refit = Fold(0, 0, np.arange(len(training)), {"test": np.arange(len(dataset))})
         return replace(self, plan=plan._replace(folds=[*plan.folds, refit]), tested=replace(cohort, dataset=dataset))
 
-    def with_features(self, cache: Cache, view_features: Floats, test_features: Floats | None) -> "Experiment":
+    def with_features(self, cache: Cache, view_features: Floats, test_features: Floats | None) -> Experiment:
         """Return the experiment on one cache, given the features of the design's rows."""
         dataset, groups = self.plan.cohort.dataset, self.plan.cohort.groups
         data = TrainingData(cache.embedder, dataset.classes, view_features, dataset.labels, self.threads, groups)

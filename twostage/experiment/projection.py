@@ -19,7 +19,7 @@ class Projection(NamedTuple):
     axes: Floats
 
     @classmethod
-    def of(cls, data: LabelledRows) -> "Projection":
+    def of(cls, data: LabelledRows) -> Projection:
         """Return the projection of a fold. Rare classes are shown whole, and common ones thinned."""
         random = np.random.default_rng(0)
         each = _SHOWN // data.class_count

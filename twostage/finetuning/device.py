@@ -4,7 +4,6 @@ import gc
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from twostage._runtime.checkpoints import Checkpoints
 from twostage._runtime.machine import cores
@@ -16,8 +15,6 @@ from twostage.backbones.runtime import gpu, is_quick_in_bfloat16, load_keras, st
 from twostage.errors import TwostageError
 from twostage.finetuning.depths import depths_of
 from twostage.heads.recipes import Recipe
-
-Result = TypeVar("Result")
 
 _FIRST_WITH_BFLOAT16 = 8
 _HIGHEST_RATE_IN_FLOAT16 = 1e-3
@@ -89,7 +86,7 @@ def _refusal(fault: Fault, settings: Settings, has_work: bool) -> TwostageError:
     return TwostageError(f"{failure}{kept} Stop other programs that use its memory, or try {smaller}{anew}.")
 
 
-def with_fallbacks(
+def with_fallbacks[Result](
     train: Callable[[Settings, Checkpoints], Result],
     first: Settings,
     checkpoints: Checkpoints,

@@ -40,7 +40,7 @@ class LabelledViews:
     views: Ints
     labels: Ints
 
-    def __getitem__(self, which: Array) -> "LabelledViews":
+    def __getitem__(self, which: Array) -> LabelledViews:
         return LabelledViews(self.rows[which], self.views[which], self.labels[which])
 
 

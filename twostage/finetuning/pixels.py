@@ -22,7 +22,7 @@ class PixelFile:
     places: Ints
     size: int
 
-    def take(self, rows: Ints) -> "PixelFile":
+    def take(self, rows: Ints) -> PixelFile:
         return replace(self, places=self.places[rows])
 
     def read(self, rows: Ints) -> Pixels:

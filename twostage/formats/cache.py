@@ -95,7 +95,7 @@ class Cache:
         """(N, width), the mean over views."""
         return mean_over_views(self.view_features)
 
-    def in_order_of(self, embedders: Iterable[Embedder]) -> "Cache":
+    def in_order_of(self, embedders: Iterable[Embedder]) -> Cache:
         """Return imported features with their columns in the order of the first embedder that has the same ones."""
         for embedder in embedders:
             if embedder.weights == self.embedder.weights and (order := embedder.order_in(self.embedder)):
@@ -152,7 +152,7 @@ def write_cache(cache: Cache) -> None:
 
 
 def _left_out(file: hdf5.Reader) -> tuple[LeftOut, ...]:
-    return tuple(map(LeftOut, *(file.array(f"left_out/{name}") for name in LeftOut._fields)))
+    return tuple(map(LeftOut, *(file.array(f"left_out/{name}") for name in LeftOut._fields), strict=True))
 
 
 def read_cache(path: Path, *, with_absent: bool = False) -> Cache:
@@ -185,7 +185,7 @@ def read_cache(path: Path, *, with_absent: bool = False) -> Cache:
         content = sorted(item for item in file.checksums.items() if item[0] not in ("paths", "stamps"))
         absent: tuple[Embedded, ...] = ()
         if with_absent and "absent" in file:
-            absent = tuple(map(Embedded, *(file.array(f"absent/{name}") for name in _ABSENT)))
+            absent = tuple(map(Embedded, *(file.array(f"absent/{name}") for name in _ABSENT), strict=True))
     return Cache(
         absent=absent,
         path=path,

@@ -60,7 +60,7 @@ class Embedder:
         bits = ", eight bits" * (self.precision == INT8)
         return f"{name} ({self.views} view{'s' * (self.views > 1)}{bits}, weights {self.weights[:8]})"
 
-    def matches(self, other: "Embedder") -> bool:
+    def matches(self, other: Embedder) -> bool:
         """Return whether a head trained on these features can score the other's.
 
         The precision may differ, and so may the name of a user's own backbone.
@@ -68,7 +68,7 @@ class Embedder:
         name = self.backbone if self.origin else other.backbone
         return self == replace(other, backbone=name, precision=self.precision) and not self._column_fault(other)
 
-    def _column_fault(self, other: "Embedder") -> str:
+    def _column_fault(self, other: Embedder) -> str:
         """Return how the other's headings differ. Tables that share none can only be matched by position."""
         ours, theirs = ([name.casefold() for name in one.columns] for one in (self, other))
         if ours == theirs or set(ours).isdisjoint(theirs):
@@ -78,7 +78,7 @@ class Embedder:
         extra = sorted(set(theirs) - set(ours))
         return f'has a feature "{extra[0]}" that is not among those of' if extra else "has another order than"
 
-    def order_in(self, other: "Embedder") -> list[int] | None:
+    def order_in(self, other: Embedder) -> list[int] | None:
         """Return where each of these features stands among the other's, if those are the same in another order."""
         for key in (str, str.casefold):
             places = {key(name): at for at, name in enumerate(other.columns)}
@@ -87,7 +87,7 @@ class Embedder:
                 return order if order != sorted(order) else None
         return None
 
-    def require_same(self, other: "Embedder", mine: object, theirs: object) -> None:
+    def require_same(self, other: Embedder, mine: object, theirs: object) -> None:
         """Refuse `theirs` unless its features match those of `mine`, and say which options would."""
         if self.matches(other):
             return

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,13 +30,13 @@ class Layer(NamedTuple):
     bias: Floats
 
 
-Layers: TypeAlias = tuple[Layer, ...]
+type Layers = tuple[Layer, ...]
 """A head: dense layers with ReLU between them. A last layer of one unit is a sigmoid."""
 
-FittedHead: TypeAlias = Layers | Callable[[Floats], Floats]
+type FittedHead = Layers | Callable[[Floats], Floats]
 """Layers, or a user's classifier as a function from (N, width) features to scores. That lives in memory only."""
 
-History: TypeAlias = dict[str, list[float]]
+type History = dict[str, list[float]]
 """Learning curves: a value of each name for each epoch."""
 
 
@@ -151,7 +151,7 @@ class Model:
             raise TwostageError("a model's file cannot hold a scikit-learn classifier. Train the mlp or linear head.")
         return found
 
-    def in_float32(self) -> "Model":
+    def in_float32(self) -> Model:
         """Return the model with float32 constants, which is all that a LiteRT graph may hold."""
         calibration = self.calibration._replace(shifts=self.calibration.shifts.astype(np.float32))
         return replace(self, decision_weights=self.decision_weights.astype(np.float32), calibration=calibration)

@@ -1,11 +1,11 @@
 """The layout of results.json. docs/formats.md explains each key."""
 
-from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
-Part: TypeAlias = Literal["training", "validation", "test", "leaky"]
+type Part = Literal["training", "validation", "test", "leaky"]
 PARTS: tuple[Part, ...] = ("training", "validation", "test")
 
-Metrics: TypeAlias = dict[str, Any]
+type Metrics = dict[str, Any]
 """A value for each metric by its name, and `intervals`, `confusion` and `per_class`."""
 
 METRIC_TITLES = {
@@ -28,7 +28,7 @@ class Difference(TypedDict):
     interval: list[float]
 
 
-ShortcutKind: TypeAlias = Literal["column", "files", "frame", "border"]
+type ShortcutKind = Literal["column", "files", "frame", "border"]
 
 
 class Shortcut(TypedDict):
@@ -65,7 +65,7 @@ class LearningCurve(TypedDict):
     statement: str
 
 
-ChoiceKind: TypeAlias = Literal["features", "technique", "head"]
+type ChoiceKind = Literal["features", "technique", "head"]
 CHOICE_TITLES: dict[ChoiceKind, str] = {"features": "features", "technique": "techniques", "head": "heads"}
 """The choices that make a candidate, in the order that they are stated, and what their options are called."""
 

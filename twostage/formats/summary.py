@@ -13,7 +13,7 @@ from twostage.formats.subgroups import breakdowns, featured_name, gap_sentences,
 def aligned_lines(cells: list[list[str]]) -> list[str]:
     """Return rows of text as lines with aligned columns."""
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+    return ["  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in cells]
 
 
 def with_interval(metrics: Mapping[str, Any], name: str) -> str:

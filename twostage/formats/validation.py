@@ -73,7 +73,7 @@ class Validation(NamedTuple):
     metrics: Metrics
 
     @classmethod
-    def of(cls, data: ResultsRecord) -> "Validation":
+    def of(cls, data: ResultsRecord) -> Validation:
         return cls(data, cast(dict[str, Outside], data)["outside"], metrics_of(data["techniques"][0], "test"))
 
     @property

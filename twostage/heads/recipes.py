@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from twostage.errors import ArgumentError
 
@@ -89,8 +89,6 @@ class Recipe:
         return steps * self.batch_size
 
 
-AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
-
 RECIPES = {
     "tuned": Recipe(
         name="tuned",
@@ -117,7 +115,7 @@ def recipe_named(name: str, **given: float | None) -> Recipe:
     return recipe_among(RECIPES, name, **given)
 
 
-def recipe_among(table: Mapping[str, AnyRecipe], name: str, **given: float | None) -> AnyRecipe:
+def recipe_among[AnyRecipe: Recipe](table: Mapping[str, AnyRecipe], name: str, **given: float | None) -> AnyRecipe:
     """Return one of the table's recipes with the user's changes."""
     if name not in table:
         raise ArgumentError(f'--recipe cannot be "{name}". Choose {" or ".join(table)}.')

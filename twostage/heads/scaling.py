@@ -49,7 +49,7 @@ class Scaler(NamedTuple):
     scale: Floats
 
     @classmethod
-    def fit(cls, rows: "Rows", standardise: bool) -> Self:
+    def fit(cls, rows: Rows, standardise: bool) -> Self:
         """Return the rows' mean and deviation or, without `standardise`, a scaler that changes nothing."""
         width = rows.basis.shape[1]
         if not standardise:

@@ -26,7 +26,7 @@ def _value(technique: Technique, key: str, text: str) -> Any:
         value = {"true": True, "false": False}[text] if kind is bool else kind(text)
         if low <= value <= high:
             return value
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         pass
     wanted = "true or false" if kind is bool else f"a {'whole ' * (kind is int)}number from {low} to {high}"
     raise TwostageError(f'{technique.name}: {key} must be {wanted}, not "{text}".')

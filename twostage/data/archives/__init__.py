@@ -82,7 +82,7 @@ def read_file(path: str, limit: int) -> bytes:
         if place[1] not in archive.members:
             raise FileNotFoundError("no such file in the archive")
         TooLarge.check(len(content := archive.read(place[1], limit)), limit)
-    except (OSError, TooLarge):
+    except OSError, TooLarge:
         raise
     except Exception as error:  # As in `_open`.
         raise OSError(str(error) or type(error).__name__) from error

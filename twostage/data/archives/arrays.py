@@ -38,7 +38,7 @@ class _Layout(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
-    def row(self) -> "_Layout":
+    def row(self) -> _Layout:
         return _Layout(self.shape[1:], self.dtype)
 
     @property

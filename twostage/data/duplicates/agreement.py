@@ -43,7 +43,7 @@ class Overlays(NamedTuple):
     zooms: Floats
 
     @classmethod
-    def of(cls, ones: Pixels, others: Pixels, warps: Floats) -> "Overlays":
+    def of(cls, ones: Pixels, others: Pixels, warps: Floats) -> Overlays:
         zooms, warps = zooms_of(warps), warps.copy()
         wide, close, swapped = ones.astype(np.float32), others.astype(np.float32), zooms < 1
         wide[swapped], close[swapped], zooms[swapped] = others[swapped], ones[swapped], 1 / zooms[swapped]
@@ -53,10 +53,10 @@ class Overlays(NamedTuple):
             close[sharper] = _smoothed(close[sharper], np.sign(close[sharper]), _gaussians(0.4 * zooms[sharper]))
         return cls(wide, close, warps, zooms)
 
-    def take(self, pairs: Array) -> "Overlays":
+    def take(self, pairs: Array) -> Overlays:
         return Overlays(*(field[pairs] for field in self))
 
-    def refitted(self) -> tuple[Ints, "Overlays"]:
+    def refitted(self) -> tuple[Ints, Overlays]:
         """Return the pairs for which OpenCV's ECC finds a closer fit, and their overlays with it."""
         wide, close = _detail(self.wide, np.ones(1)), _detail(self.close, self.zooms)
         steps, warps, fitted = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.003), self.warps.copy(), []

@@ -36,7 +36,7 @@ def _mutual_matches(ones: Array, others: Array, mirrored: Mask, angles: Floats) 
     expected = np.where(mirrored[:, None], -ones["angles"], ones["angles"]) + angles[:, None]
     similarity *= _directions(expected) @ _directions(others["angles"]).mT > 0.8
     best = similarity.argmax(axis=2)
-    pairs, keypoints = np.indices(best.shape, sparse=True)
+    pairs, keypoints = np.arange(len(best))[:, None], np.arange(best.shape[1])
     is_mutual = similarity.argmax(axis=1)[pairs, best] == keypoints
     return best, is_mutual & (similarity[pairs, keypoints, best] > 0.6)
 

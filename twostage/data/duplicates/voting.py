@@ -7,6 +7,7 @@ of k-means, of which a descriptor visits two cells each. A descriptor and its mi
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from functools import reduce
+from itertools import pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ class Proposals(NamedTuple):
     ranks: Ints
     """0 for the row's most voted pair, 1 for its next, and so on."""
 
-    def take(self, pairs: Array | slice) -> "Proposals":
+    def take(self, pairs: Array | slice) -> Proposals:
         return Proposals(*map(itemgetter(pairs), self))
 
 
@@ -227,4 +228,4 @@ def _by_cell(
     entries = (2 * rows[:, None] + (best & 1)).ravel()[order]
     bounds = cells[order].searchsorted(np.arange(len(centres) + 1, dtype=cells.dtype)).tolist()
     places = np.tile(np.arange(probes, dtype=np.int8), len(rows))[order]
-    return _Cells(entries, places, list(map(slice, bounds, bounds[1:])))
+    return _Cells(entries, places, [slice(*ends) for ends in pairwise(bounds)])

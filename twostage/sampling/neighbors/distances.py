@@ -34,10 +34,10 @@ class Nearest(NamedTuple):
     positions: Ints
 
     @classmethod
-    def empty(cls, rows: int, count: int) -> "Nearest":
+    def empty(cls, rows: int, count: int) -> Nearest:
         return cls(np.full((rows, count), np.inf, np.float32), np.full((rows, count), -1, np.int64))
 
-    def merge(self, rows: Ints, other: "Nearest") -> None:
+    def merge(self, rows: Ints, other: Nearest) -> None:
         """Keep for each of `rows` the best of its own candidates and the other's."""
         _merge(self, rows, other)
 
