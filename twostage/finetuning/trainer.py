@@ -18,8 +18,8 @@ from twostage.backbones.runtime import gpu
 from twostage.finetuning.augmentation import Augment
 from twostage.finetuning.depths import depths_of, stages_above
 from twostage.finetuning.features import Extractor
-from twostage.finetuning.normalisation import fuse_normalisation
 from twostage.finetuning.optimiser import ScaledAdam, filter_sizes
+from twostage.finetuning.quicker_layers import use_quicker_layers
 from twostage.finetuning.recipes import BackboneRecipe
 from twostage.formats.model import Layer, head_scores
 from twostage.heads.losses import Loss
@@ -47,7 +47,7 @@ def _network(backbone: Backbone, settings: Settings, size: int) -> Any:
     sized = replace(backbone, preprocessing=replace(backbone.preprocessing, size=size))
     network = build_network(sized, settings.policy, "float32")
     if not settings.xla and not gpu():
-        fuse_normalisation(network)
+        use_quicker_layers(network)
     return network
 
 

@@ -1,8 +1,4 @@
-"""Batch normalisation in one operation, for TensorFlow without XLA.
-
-Keras uses a dozen operations. That is slower, and their three gradients are summed in whichever order the threads
-finish, so two runs would round differently.
-"""
+"""Quicker forms of two layers, for TensorFlow on a CPU without XLA."""
 
 from functools import partial
 from typing import Any
@@ -10,7 +6,12 @@ from typing import Any
 from twostage.backbones.layers import keras
 
 
-def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+def _normalised(layer: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+    """Batch normalisation in one operation.
+
+    Keras uses a dozen. That is slower, and their three gradients are summed in whichever order the threads finish, so
+    two runs would round differently.
+    """
     import tensorflow as tf
 
     if not (training and layer.trainable):
@@ -27,8 +28,15 @@ def _call(layer: Any, inputs: Any, training: bool | None = None, mask: Any = Non
     return outputs
 
 
-def fuse_normalisation(network: Any) -> None:
-    """Make a network's batch normalisation run through TensorFlow's own operation."""
+def _gelu(x: Any) -> Any:
+    """GELU through erf. TensorFlow's own uses erfc, which takes eight times as long in bfloat16."""
+    return 0.5 * x * (1 + keras.ops.erf(x * 0.5**0.5))
+
+
+def use_quicker_layers(network: Any) -> None:
+    """Change how a network's layers compute, and not what they compute."""
     for layer in network.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
-            layer.call = partial(_call, layer)
+            layer.call = partial(_normalised, layer)
+        elif getattr(layer, "activation", None) is keras.activations.gelu:
+            layer.activation = _gelu
