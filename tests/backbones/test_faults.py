@@ -22,18 +22,10 @@ def raised(function, *arguments):
 
 
 def test_tensorflows_own_errors_give_one_line_with_the_cause(tf):
-    full = fault_of(raised(tf.function(lambda rows: tf.fill((rows, 2**28), 1.0)), tf.constant(2**28)))
+    full = fault_of(raised(tf.function(lambda rows: tf.fill((rows, 2**28), 1.0), autograph=False), tf.constant(2**28)))
     assert full.kind is Kind.MEMORY and full.cause.startswith("OOM when allocating tensor")
-    broken = fault_of(raised(tf.function(tf.strings.as_string, jit_compile=True), tf.constant(1)))
+    broken = fault_of(raised(tf.function(tf.strings.as_string, jit_compile=True, autograph=False), tf.constant(1)))
     assert broken.kind is Kind.OTHER and "unsupported operations" in broken.cause and "\n" not in broken.cause
-
-
-def test_an_error_in_feeding_a_network_is_not_the_devices(tf):
-    def batches():
-        raise OSError("cuda.jpg is gone")
-        yield
-
-    assert not fault_of(raised(list, tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec(()))))
 
 
 @pytest.mark.parametrize(

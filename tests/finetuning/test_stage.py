@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import twostage
+from twostage.evaluation.advice import advice
 from twostage.formats.model import read_model
 
 ON_ONE_CORE = "import os; hasattr(os, 'sched_setaffinity') and os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
@@ -172,6 +173,8 @@ def test_the_frozen_head_is_the_sweeps_on_the_same_split_and_is_paired_with_each
     gap = unbroken["augmented-focal"]["differences"]["frozen"]
     ours, theirs = (unbroken[name]["validation"]["balanced_accuracy"] for name in ("augmented-focal", "frozen"))
     assert gap["interval"][0] <= gap["difference"] == pytest.approx(ours - theirs)
+    compared = advice(unbroken.data | {"recommended": "augmented-focal"}, None)[-1]
+    assert compared.startswith(f"Against the frozen head, its balanced accuracy differs by {ours - theirs:+.3f}")
     predicted = twostage.predict(unbroken.folder / "frozen.model", cache)
     np.testing.assert_allclose(predicted.decision[frozen.rows], frozen.scores, atol=0.02)
 

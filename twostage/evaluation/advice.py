@@ -3,7 +3,7 @@
 from twostage._runtime.messages import listed
 from twostage.evaluation.verdicts import chance_of
 from twostage.formats.choices import setting_of
-from twostage.formats.schema import METRIC_TITLES, Entry, Metrics, ResultsRecord, metrics_of
+from twostage.formats.schema import FROZEN, METRIC_TITLES, Entry, Metrics, ResultsRecord, metrics_of
 from twostage.formats.summary import with_interval
 
 
@@ -25,9 +25,11 @@ def advice(data: ResultsRecord, unbalanced: str | None) -> list[str]:
     plain = metrics_of(entries[unbalanced], "validation") if unbalanced in entries and unbalanced != name else {}
     sentences += _trade(data, metrics_of(entry, "validation"), plain)
     if unbalanced and plain and not choices:
-        sentences.append(_sureness(data, entry, unbalanced))
+        sentences.append(_sureness(data, entry, unbalanced, "no balancing"))
     elif name == unbalanced and len(entries) > 1 and not choices:
         sentences.append("No way of balancing is shown to do better than none.")
+    if FROZEN in entry["differences"]:
+        sentences.append(_sureness(data, entry, FROZEN, "the frozen head"))
     if test := metrics_of(entry, "test"):
         sentences.append(_tested(data, test))
     return sentences + choices
@@ -78,13 +80,11 @@ def _trade(data: ResultsRecord, metrics: Metrics, plain: Metrics) -> list[str]:
     ]
 
 
-def _sureness(data: ResultsRecord, entry: Entry, unbalanced: str) -> str:
-    gain, title = entry["differences"][unbalanced], METRIC_TITLES[data["protocol"]["rank_by"]]
+def _sureness(data: ResultsRecord, entry: Entry, baseline: str, in_words: str) -> str:
+    gain, title = entry["differences"][baseline], METRIC_TITLES[data["protocol"]["rank_by"]]
     low, high = gain["interval"]
-    sure = "more than chance explains" if entry["name"] in data["beats"][unbalanced] else "which may be chance"
-    return (
-        f"Against no balancing, its {title} differs by {gain['difference']:+.3f} ({low:+.3f} to {high:+.3f}), {sure}."
-    )
+    sure = "more than chance explains" if entry["name"] in data["beats"][baseline] else "which may be chance"
+    return f"Against {in_words}, its {title} differs by {gain['difference']:+.3f} ({low:+.3f} to {high:+.3f}), {sure}."
 
 
 def _tested(data: ResultsRecord, test: Metrics) -> str:

@@ -34,14 +34,13 @@ from twostage.finetuning.trainer import Trainer, frozen_extractor
 from twostage.formats.embedder import Embedder
 from twostage.formats.model import Calibration, History, Model, write_model
 from twostage.formats.predictions import Predictions
-from twostage.formats.schema import Entry, Part
+from twostage.formats.schema import FROZEN, Entry, Part
 from twostage.heads.losses import cross_entropy
 from twostage.heads.recipes import RECIPES, Recipe
 from twostage.sampling.specs import technique_from
 from twostage.sampling.techniques import Family, Technique
 
 SPLIT = "80/20"
-FROZEN = "frozen"
 _BALANCED_HEAD = Candidate(FROZEN, technique_from("logit-adjust"), RECIPES["tuned"])
 _MOST_WATCHED = 256
 

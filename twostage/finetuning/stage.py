@@ -23,13 +23,13 @@ from twostage.evaluation.splits import SplitProtocol, column_of
 from twostage.experiment.header import design_record
 from twostage.experiment.preparation import ClassOptions, Design, design_of
 from twostage.finetuning.device import check_device, default_batch, describe_device, first_settings, with_fallbacks
-from twostage.finetuning.entries import FROZEN, SPLIT, Runs, frozen_entry, run_entry
+from twostage.finetuning.entries import SPLIT, Runs, frozen_entry, run_entry
 from twostage.finetuning.loop import small_epochs
 from twostage.finetuning.pixels import PixelFile, decode_once
 from twostage.finetuning.recipes import BackboneRecipe, describe, epochs_on_this_cpu
 from twostage.finetuning.resuming import open_checkpoints
 from twostage.formats.results import Results
-from twostage.formats.schema import ResultsRecord
+from twostage.formats.schema import FROZEN, ResultsRecord
 from twostage.sampling.techniques import Technique
 from twostage.version import VERSION
 

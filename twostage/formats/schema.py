@@ -2,6 +2,9 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+FROZEN = "frozen"
+"""The entry that the runs of `finetune` are compared with."""
+
 type Part = Literal["training", "validation", "test", "leaky"]
 PARTS: tuple[Part, ...] = ("training", "validation", "test")
 
