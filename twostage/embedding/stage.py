@@ -25,15 +25,9 @@ from twostage.formats.embedder import Embedder
 
 
 def _stored(cache: Cache) -> Iterator[Embedded]:
-    signatures = repeat(None) if cache.fingerprints.signatures is None else cache.fingerprints.signatures
-    return map(
-        Embedded,
-        cache.fingerprints.hashes,
-        cache.fingerprints.thumbnails,
-        cache.view_features,
-        signatures,
-        strict=False,
-    )
+    stored = cache.fingerprints
+    signatures = repeat(None) if stored.signatures is None else stored.signatures
+    return map(Embedded, stored.hashes, stored.thumbnails, cache.view_features, signatures, strict=False)
 
 
 def _absent(old: Cache, dataset: Dataset, fingerprints: Fingerprints) -> tuple[Embedded, ...]:
