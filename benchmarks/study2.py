@@ -6,7 +6,7 @@ from pathlib import Path
 from measuring import short_digest, table
 
 import twostage
-from twostage.formats.results import with_interval
+from twostage.formats.summary import with_interval
 
 PUBLISHED = {"original": "68.34", "augmented": "70.89", "focal": "93.34", "augmented-focal": "98.85"}
 
