@@ -13,6 +13,8 @@ from twostage.errors import TwostageError
 
 FOLDER_VARIABLE = "TWOSTAGE_WEIGHTS"
 HUB = "hf://"
+_LONGEST_TIMEOUT = 86_400
+"""In seconds. People set a huge one to mean none, and from 25 days up it overflows in the hub's HTTP library."""
 
 
 def from_hub(repository: str, file: str, revision: str | None, fix: str) -> Path:
@@ -21,6 +23,8 @@ def from_hub(repository: str, file: str, revision: str | None, fix: str) -> Path
     from huggingface_hub import constants, get_token, hf_hub_download
 
     constants.HF_HUB_DISABLE_TELEMETRY = True
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _LONGEST_TIMEOUT)
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
     folder, token = Path(constants.HF_HUB_CACHE), None
