@@ -1,12 +1,13 @@
 """DINOv2 ViT-S/14 and ViT-B/14 (Oquab et al. 2023), for the weights that transformers uses."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from twostage._runtime.arrays import Floats
 from twostage.backbones.backbone import Backbone, Pooling
-from twostage.backbones.layers import keras
+from twostage.backbones.layers import BLANK, keras
 from twostage.backbones.lesion import LesionPooling
 
 _PATCH, _HEAD_WIDTH, _BLOCKS = 14, 64, 12
@@ -14,26 +15,27 @@ _WIDTHS = {"facebook/dinov2-small": 384, "facebook/dinov2-base": 768}
 _DEPTHS = (2, 5, 8, 11)
 
 layers, ops = keras.layers, keras.ops
+_Dense = partial(layers.Dense, kernel_initializer=BLANK)
 
 
 def _attention(x: Any, name: str) -> Any:
     _, tokens, width = x.shape
 
     def heads(part: str, axes: tuple[int, ...]) -> Any:
-        projected = layers.Dense(width, name=f"{name}.attention.{part}")(x)
+        projected = _Dense(width, name=f"{name}.attention.{part}")(x)
         return layers.Permute(axes)(layers.Reshape((tokens, width // _HEAD_WIDTH, _HEAD_WIDTH))(projected))
 
     shares = layers.Softmax()(ops.matmul(heads("query", (2, 1, 3)), heads("key", (2, 3, 1))))
     mixed = layers.Permute((2, 1, 3))(ops.matmul(shares, heads("value", (2, 1, 3))))
-    return layers.Dense(width, name=f"{name}.output.dense")(layers.Reshape((tokens, width))(mixed))
+    return _Dense(width, name=f"{name}.output.dense")(layers.Reshape((tokens, width))(mixed))
 
 
 def _block(x: Any, name: str) -> Any:
     y = _attention(layers.LayerNormalization(epsilon=1e-6, name=f"{name}.norm1")(x), f"{name}.attention")
     x = layers.Add(dtype="float32")([x, y])
     y = layers.LayerNormalization(epsilon=1e-6, name=f"{name}.norm2")(x)
-    y = layers.Dense(4 * x.shape[-1], "gelu", name=f"{name}.mlp.fc1")(y)
-    y = layers.Dense(x.shape[-1], name=f"{name}.mlp.fc2")(y)
+    y = _Dense(4 * x.shape[-1], "gelu", name=f"{name}.mlp.fc1")(y)
+    y = _Dense(x.shape[-1], name=f"{name}.mlp.fc2")(y)
     return layers.Add(dtype="float32")([x, y])
 
 
@@ -45,7 +47,9 @@ def network(x: Any, backbone: Backbone, over_lesion: LesionPooling) -> list[Any]
     x = layers.Permute((1, 3, 2, 4))(layers.Reshape((grid, _PATCH, grid, _PATCH * 3))(x))
     x = layers.ZeroPadding1D((1, 0))(layers.Reshape((grid**2, _PATCH * _PATCH * 3))(x))
     # The class token is a blank patch. It and the positions are the bias, so built-in layers hold every weight.
-    x = layers.EinsumDense("btp,pc->btc", (1 + grid**2, width), bias_axes="tc", name="tokens")(x)
+    x = layers.EinsumDense(
+        "btp,pc->btc", (1 + grid**2, width), bias_axes="tc", kernel_initializer=BLANK, name="tokens"
+    )(x)
     norm, features = layers.LayerNormalization(epsilon=1e-6, name="layernorm", dtype="float32"), []
     for block in range(_BLOCKS):
         x = _block(x, f"encoder.layer.{block}")

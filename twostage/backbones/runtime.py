@@ -87,6 +87,7 @@ def start_keras() -> Started:
     """Import Keras and set up its devices."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The same for JAX, which takes 75% of a card.
     was_loaded, has_card = "tensorflow" in sys.modules, has_driver()
     with muted():
         if has_card and os.environ.get("KERAS_BACKEND") != "jax":
