@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from joblib import Parallel, delayed
 from measuring import STUDY_FEATURES, arguments, datasets, parse, table
+from sklearn.metrics import roc_auc_score
 
 import twostage
 
@@ -54,7 +55,7 @@ def real(setting, lesions):
     return features[rows], np.array([number[name] for name in names[rows]]), groups[rows]
 
 
-def sweep(setting, signal, seed, lesions):
+def sweep(setting, signal, seed, lesions, techniques):
     """Return the results of one sweep. Of a real class, at most half of the lesions are drawn."""
     random = np.random.default_rng([seed, SETTINGS.index(setting), signal])
     features, labels, groups = real(setting, lesions) if setting.features == "real" else made_up(setting, random)
@@ -74,22 +75,32 @@ def sweep(setting, signal, seed, lesions):
 
         fresh = cache("fresh", ~sampled) if signal else None
         options = {"jobs": 1, "seed": seed, "output": Path(folder, "report"), "learning_curve": False}
-        return twostage.balance_all(cache("sample", sampled), test=fresh, **options).data
+        results = twostage.balance_all(cache("sample", sampled), test=fresh, **options, **techniques)
+        return results.data, results.predictions
 
 
-def outcome(setting, seed, lesions):
+def auc_at_the_samples_mix(parts):
+    """Return the fresh rows' AUC, with each class as common as in the sample. Each class is ranked against the rest."""
+    sample, fresh = parts["validation"], parts["test"].known
+    shares = np.bincount(sample.labels, sample.weights) / np.bincount(fresh.labels, fresh.weights)
+    truth = np.eye(len(shares))[fresh.labels]
+    return roc_auc_score(truth, fresh.probabilities, sample_weight=shares[fresh.labels] * fresh.weights)
+
+
+def outcome(setting, seed, lesions, techniques):
     """Return whether the sweep of noise claims anything, and which intervals of the sweep with signal hold."""
-    noise, signal = (sweep(setting, has_signal, seed, lesions) for has_signal in (False, True))
+    (noise, _), (signal, rows) = (sweep(setting, has_signal, seed, lesions, techniques) for has_signal in (False, True))
     lowest = noise["techniques"][0]["validation"]["intervals"]["balanced_accuracy"][0]
     claims = bool(any(noise["beats"].values()) or noise["recommended"] or lowest > 1 / setting.classes)
     scored = [entry for entry in signal["techniques"] if entry["validation"]]
 
-    def holds(entry, metric):
-        low, high = entry["validation"]["intervals"][metric]
-        return low <= entry["test"][metric] <= high
+    def holding(metric, truths):
+        low, high = np.transpose([entry["validation"]["intervals"][metric] for entry in scored])
+        return (low <= truths) & (truths <= high)
 
-    everyone = (np.mean([holds(entry, metric) for entry in scored]) for metric in ("balanced_accuracy", "auc"))
-    return claims, holds(scored[0], "balanced_accuracy"), *everyone, signal["recommended"] is not None
+    recalls, aucs = (holding(name, [entry["test"][name] for entry in scored]) for name in ("balanced_accuracy", "auc"))
+    at_same_mix = holding("auc", [auc_at_the_samples_mix(rows[entry["name"]]) for entry in scored])
+    return claims, recalls[0], recalls.mean(), aucs.mean(), at_same_mix.mean(), signal["recommended"] is not None
 
 
 def summary(tasks, outcomes):
@@ -106,12 +117,18 @@ if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--runs", type=int, default=10, help=f"for each of the {len(SETTINGS)} settings")
     parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--classes", type=int, nargs="+", choices=(2, 7), default=(2, 7))
+    parser.add_argument("--techniques", help="as for balance-all")
     options = parse(parser)
     cache = twostage.embed(
         **datasets(options.data)["ham_lesions"], **STUDY_FEATURES, output=options.work / "ham_lesions.h5"
     )
     lesions = cache.features, np.array(cache.dataset.classes)[cache.dataset.labels], cache.groups
-    tasks = [(setting, options.first_seed + run) for run in range(options.runs) for setting in SETTINGS]
-    outcomes = np.array(Parallel(-1)(delayed(outcome)(*task, lesions) for task in tasks), float)
-    header = ["setting", "runs", "false claims", "best's interval holds", "all intervals", "AUC's", "recommends"]
+    settings = [setting for setting in SETTINGS if setting.classes in options.classes]
+    tasks = [(setting, options.first_seed + run) for run in range(options.runs) for setting in settings]
+    techniques = {"techniques": options.techniques} if options.techniques else {}
+    work = (delayed(outcome)(*task, lesions, techniques) for task in tasks)
+    outcomes = np.array(Parallel(-1, verbose=5)(work), float)
+    intervals = ["best's interval holds", "all intervals", "AUC's", "AUC's at the same mix"]
+    header = ["setting", "runs", "false claims", *intervals, "recommends"]
     table("The sweep on noise, and with signal", header, summary(tasks, outcomes))

@@ -28,6 +28,17 @@ def test_noise_seldom_gives_a_claim(counts, blobs, cache_of):
     assert claims <= 1
 
 
+def test_the_auc_of_many_classes_holds_on_fresh_rows_of_the_same_mix(blobs, cache_of):
+    counts, held = np.array([150, 30, 15, 10, 6]), []
+    fresh = cache_of(*blobs(20 * counts, seed=100), name="fresh")
+    for seed in range(8):
+        entry = twostage.balance_all(cache_of(*blobs(counts, seed=seed)), test=fresh, techniques="none")["none"]
+        low, high = entry["validation"]["intervals"]["auc"]
+        assert high - low < 0.3
+        held.append(low <= entry["test"]["auc"] <= high)
+    assert sum(held) >= 7
+
+
 @pytest.fixture
 def swept(blobs, cache_of):
     test = cache_of(*blobs((150, 50), seed=1), name="test")
