@@ -5,7 +5,7 @@ instructions of whatever processor this is. Nothing here checks bounds.
 """
 
 import operator
-from itertools import product
+from itertools import batched, product
 from typing import Any
 
 from llvmlite import ir
@@ -16,6 +16,8 @@ from numba.extending import intrinsic, models, overload, register_model
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 _LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 RUN = 4 * _LANES
+_SUMS_AT_ONCE = 16 if {"+avx512f", "+neon"}.intersection(_FEATURES) else 8
+"""Half of the processor's vector registers. With more, the sums would spill into memory."""
 
 inlined = njit(inline="always", error_model="numpy")
 """For a function that takes or returns a vector, which a call would pass through memory."""
@@ -172,12 +174,14 @@ def add_products(_: Any, out: Any, inputs: Any, row: Any, weights: Any, unit: An
 
         row, unit, first, last = (values[at] for at in (2, 4, 5, 6))
         sums = [cgutils.alloca_once_value(builder, _REGISTER(None)) for _ in range(16)]
-        with cgutils.for_range(builder, last, first) as loop:
-            starts = address(1, loop.index, row, row.type(0)), address(3, loop.index, unit, row.type(0))
-            for part in range(0, RUN, _LANES):
-                for total, pair in zip(sums, product(*(four(start, part) for start in starts)), strict=True):
-                    term = builder.fmul(*pair, flags=_FUSED)
-                    builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
+        for some in batched(zip(sums, product(range(4), repeat=2), strict=True), _SUMS_AT_ONCE, strict=True):
+            with cgutils.for_range(builder, last, first) as loop:
+                starts = address(1, loop.index, row, row.type(0)), address(3, loop.index, unit, row.type(0))
+                for part in range(0, RUN, _LANES):
+                    rows, units = (four(start, part) for start in starts)
+                    for total, (i, j) in some:
+                        term = builder.fmul(rows[i], units[j], flags=_FUSED)
+                        builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
         totals = _totals(builder, [builder.load(total) for total in sums])
         for i in range(4):
             register, lane = divmod(4 * i, _LANES)
