@@ -26,8 +26,7 @@ def agreement(options):
 
     reference = np.load(REFERENCE / "features.npz")
     pixels = runpy.run_path(str(REFERENCE / "pixels.py"))["drawn_pixels"]()
-    weights = {PRESETS[name].weights.sha256 for name in options.backbones}
-    for backbone in (name for name in reference if name in PRESETS and PRESETS[name].weights.sha256 in weights):
+    for backbone in (name for name in reference if name not in ("pixels_sha256", "versions")):
         ours = Engine(PRESETS[backbone].embedder(1), "compiled", len(pixels), 1).start()[0](pixels)
         theirs = reference[backbone]
         cosines = (ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
