@@ -75,7 +75,7 @@ def sweep(setting, signal, seed, lesions, techniques):
 
         fresh = cache("fresh", ~sampled) if signal else None
         options = {"jobs": 1, "seed": seed, "output": Path(folder, "report"), "learning_curve": False}
-        results = twostage.balance_all(cache("sample", sampled), test=fresh, **options, **techniques)
+        results = twostage.balance_all(cache("sample", sampled), test=fresh, techniques=techniques, **options)
         return results.data, results.predictions
 
 
@@ -118,7 +118,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=10, help=f"for each of the {len(SETTINGS)} settings")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--classes", type=int, nargs="+", choices=(2, 7), default=(2, 7))
-    parser.add_argument("--techniques", help="as for balance-all")
+    parser.add_argument("--techniques", default="all", help="as for balance-all")
     options = parse(parser)
     cache = twostage.embed(
         **datasets(options.data)["ham_lesions"], **STUDY_FEATURES, output=options.work / "ham_lesions.h5"
@@ -126,8 +126,7 @@ if __name__ == "__main__":
     lesions = cache.features, np.array(cache.dataset.classes)[cache.dataset.labels], cache.groups
     settings = [setting for setting in SETTINGS if setting.classes in options.classes]
     tasks = [(setting, options.first_seed + run) for run in range(options.runs) for setting in settings]
-    techniques = {"techniques": options.techniques} if options.techniques else {}
-    work = (delayed(outcome)(*task, lesions, techniques) for task in tasks)
+    work = (delayed(outcome)(*task, lesions, options.techniques) for task in tasks)
     outcomes = np.array(Parallel(-1, verbose=5)(work), float)
     intervals = ["best's interval holds", "all intervals", "AUC's", "AUC's at the same mix"]
     header = ["setting", "runs", "false claims", *intervals, "recommends"]
