@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from twostage.sampling.neighbors import distances
@@ -43,3 +44,21 @@ def test_tied_distances_go_to_the_earlier_row_however_they_are_searched(with_gra
         index.nearest(VirtualRows.of(basis), VirtualRows.of(basis), 2)
     expected = np.argsort(sign * cdist(basis[:50], reference.dense(), "sqeuclidean"), axis=1, kind="stable")[:, :11]
     np.testing.assert_array_equal(index.nearest(VirtualRows.of(basis, np.arange(50)), reference, 11, sign)[1], expected)
+
+
+def test_rows_packed_on_a_few_lines_get_exact_neighbours_without_a_float64_search(monkeypatch):
+    monkeypatch.setattr(distances, "_RETRIED_AT_ONCE", 100)
+    monkeypatch.delattr(distances, "_search_exactly")
+    random = np.random.default_rng(0)
+    basis, left = random.normal(size=(50, 16)).astype(np.float32), np.arange(3).repeat(4000)
+    step = np.r_[np.zeros(50), random.permutation(np.linspace(0, 1, 10**6)[1:-1])[: len(left)]].astype(np.float32)
+    rows = VirtualRows(basis, np.r_[:50, left], np.r_[:50, left + 1], step)
+    expected = KDTree(rows.dense(np.float64)).query(rows.dense(np.float64), 4)[0]
+    np.testing.assert_allclose(NeighborIndex(basis).nearest(rows, rows, 4)[0], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("sign", "expected"), [(1.0, [0, 2, 4]), (-1.0, [1, 3, 5])])
+def test_hundreds_of_equal_rows_are_taken_in_order(sign, expected):
+    rows = VirtualRows.of(np.tile(np.float32([[0.1, 0.7], [3.1, 4.7]]), (300, 1)))
+    found, positions = NeighborIndex(rows.basis).nearest(rows[-2:-1], rows, 3, sign)
+    assert positions.tolist() == [expected] and found == pytest.approx(0 if sign > 0 else 5)

@@ -1,12 +1,14 @@
 """Exact nearest neighbours among real and interpolated rows, in blocks of bounded size.
 
 Distances come from float32 products of real rows alone: those of interpolated rows A @ X are A (X Xᵀ) Aᵀ.
-A few candidates more than asked for are then ordered in float64, with ties going to the earlier row. Where more rows
-tie than there are candidates, that row is searched again in float64. So the blocking never changes an answer.
+A few candidates more than asked for are then ordered in float64, with ties going to the earlier row. Where float32
+cannot tell those from the rows behind them, that row is searched again with many more candidates and, failing that, in
+float64. So the blocking never changes an answer.
 """
 
 import math
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from twostage._runtime.jit import kernel, summing_kernel
 from twostage.sampling.rows import VirtualRows
 
 SPARE = 4
+_MANY_SPARE, _RETRIED_AT_ONCE = 128, 16_384
 _TILE = 1024
 _MIXED_TILE = 4096
 _COLUMNS = 128
@@ -146,8 +149,10 @@ def _offer(found: Nearest, rows: Ints, positions: Ints, distances: Floats) -> No
         _insert(found.distances, found.positions, row, distances[pair], positions[pair])
 
 
-def _search_exactly(query: VirtualRows, reference: VirtualRows, limits: Floats, count: int, sign: float) -> Nearest:
-    """Return the best of all reference rows for each query row, given that they lie within its limit."""
+def _search_exactly(
+    query: VirtualRows, reference: VirtualRows, limits: Floats, count: int, sign: float
+) -> tuple[Floats, Ints]:
+    """Return what `best_of` does, from float64 alone, given that each query row's best lie within its limit."""
     found = Nearest(np.full((len(query), count), np.inf), np.full((len(query), count), -1))
     points = query.dense(np.float64)
     origin = points.mean(axis=0)
@@ -158,7 +163,16 @@ def _search_exactly(query: VirtualRows, reference: VirtualRows, limits: Floats, 
         rows, columns = np.nonzero(sign * (norms - 2 * points @ others.T) <= limits[:, None] + 1e-9 * norms)
         exact = _exact(query.basis, query[rows].parts, reference.parts, start + columns[:, None])
         _offer(found, rows, start + columns, sign * exact[:, 0])
-    return found
+    return np.sqrt(sign * found.distances), found.positions
+
+
+def _search_widely(query: VirtualRows, reference: VirtualRows, count: int, sign: float) -> tuple[Floats, Ints]:
+    """Return what `best_of` does, from many candidates. SMOTE packs hundreds of rows onto one line, all nearly tied."""
+    found = Nearest.empty(len(query), count + _MANY_SPARE)
+    kinds = ((np.flatnonzero(~rows.real), np.flatnonzero(rows.real)) for rows in (query, reference))
+    for asking, among in product(*kinds):
+        search(query, asking, reference, among, found, sign)
+    return best_of(query, reference, found, count, sign)
 
 
 def best_of(
@@ -174,11 +188,17 @@ def best_of(
     last, worst = best.distances[:, count - 1], found.distances[:, -1]
     exact = sign * _exact(query.basis, query.parts, reference.parts, found.positions[:, -1:].copy())[:, 0]
     unsure = np.flatnonzero(worst - last <= 8 * np.abs(worst - exact) + 1e-5 * np.abs(last))
-    distances, positions = best.distances[:, :count].copy(), best.positions[:, :count].copy()
-    for start in range(0, len(unsure), _TILE):
-        rows = unsure[start : start + _TILE]
-        distances[rows], positions[rows] = _search_exactly(query[rows], reference, last[rows], count, sign)
-    return np.sqrt(sign * distances), positions
+    distances, positions = np.sqrt(sign * best.distances[:, :count]), best.positions[:, :count].copy()
+    is_retry = found.positions.shape[1] >= count + _MANY_SPARE
+    at_once = _TILE if is_retry else _RETRIED_AT_ONCE
+    for start in range(0, len(unsure), at_once):
+        rows = unsure[start : start + at_once]
+        distances[rows], positions[rows] = (
+            _search_exactly(query[rows], reference, last[rows], count, sign)
+            if is_retry
+            else _search_widely(query[rows], reference, count, sign)
+        )
+    return distances, positions
 
 
 @summing_kernel
