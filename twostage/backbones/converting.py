@@ -123,7 +123,8 @@ def export_model(model: Model, backbone: Backbone, path: Path, attached: Mapping
                 archive.writestr(name, text)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Run the function that the command line names, on the pickled arguments that stdin holds."""
     try:
         globals()[sys.argv[1]](*pickle.load(sys.stdin.buffer))
     except TwostageError as error:

@@ -22,6 +22,12 @@ from twostage.errors import TwostageError
 
 _CONVERTED = r".+-[0-9a-f]{16}\.tflite"
 """The names that `converted` gives."""
+_CONVERTER = """
+from twostage._runtime.garbage import collect_seldom
+collect_seldom()
+from twostage.backbones.converting import main
+main()
+"""
 
 
 class ConversionError(TwostageError):
@@ -50,7 +56,7 @@ def in_converter(job: str, *arguments: Any) -> None:
         "PYTHONIOENCODING": "utf-8",
     }
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-    command = [sys.executable, "-P", "-m", f"{__package__}.converting", job]
+    command = [sys.executable, "-P", "-c", _CONVERTER, job]
     done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, env=environment, check=False)
     if done.returncode:
         lines = done.stderr.decode(errors="replace").strip().splitlines() or [f"status {done.returncode}"]

@@ -1,7 +1,5 @@
 """The command line: parse, call the API, print."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -9,6 +7,7 @@ from typing import Any
 
 import click
 
+from twostage._runtime.garbage import collect_seldom
 from twostage._runtime.messages import log_to_stderr, printable
 from twostage.cli import caches, models, sweeps, validation
 from twostage.errors import ArgumentError, TwostageError
@@ -30,9 +29,7 @@ class _Commands(click.Group):
         os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")
         # OpenCV brings its own OpenBLAS, whose threads would each spin for a tenth of a second as it loads.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
-        # Imports create many objects and no garbage, so collecting during them or at exit only costs time.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        collect_seldom()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
