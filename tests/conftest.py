@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 
 import twostage
+from twostage._runtime.garbage import collect_seldom
 from twostage._runtime.messages import log_to_stderr
 from twostage.data.synthetic import draw_lesions
+
+collect_seldom()
 
 
 @pytest.fixture(scope="session")
