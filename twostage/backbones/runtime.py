@@ -111,7 +111,7 @@ def load_keras() -> Any:
 
 
 def is_quick_in_eight_bits() -> bool:
-    """Return whether this CPU runs eight-bit weights faster than float32: it has AVX2, or ARM's dot product."""
+    """Return whether eight-bit weights are at least as fast as float32 here: the CPU has AVX2, or ARM's dot product."""
     from numpy._core._multiarray_umath import __cpu_features__ as has
 
     return bool(has.get("AVX2") or has.get("ASIMDDP"))
