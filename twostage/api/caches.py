@@ -72,7 +72,7 @@ def embed(
     views : {1, 2, 4, 8}, optional
         How many quarter turns and flips of each image to embed. By default, 1 or as many as the cache holds.
     precision : {"auto", "float32"}
-        By default, a new cache gets eight-bit weights where they are faster, and an existing one keeps its own.
+        By default, a new cache gets eight-bit weights on a CPU that suits them, and an existing one keeps its own.
     output : path, optional
         The cache. By default it is cache/NAME.h5, after the first of `images`, or the cache that was given.
     id_column, label_column : str, optional

@@ -31,7 +31,7 @@ def fetch(**given: Any) -> None:
 @click.option(
     "--views", type=int, metavar="1|2|4|8", help="Turns and flips of each image.  [default: the cache's, or 1]"
 )
-@click.option("--precision", metavar="auto|float32", help="auto: the cache's own, or eight bits where they are faster.")
+@click.option("--precision", metavar="auto|float32", help="auto: the cache's own, or eight bits if the CPU suits them.")
 @options.output("CACHE", "cache/NAME.h5")
 @options.engine
 @options.scheduler
