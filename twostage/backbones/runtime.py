@@ -54,6 +54,12 @@ def muted() -> Iterator[None]:
             os.close(kept)
 
 
+def _cpu_has(feature: str) -> bool:
+    from numpy._core._multiarray_umath import __cpu_features__
+
+    return bool(__cpu_features__.get(feature))
+
+
 def _start_tensorflow() -> tuple[Card | None, str]:
     import tensorflow as tf
 
@@ -89,6 +95,9 @@ def start_keras() -> Started:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The same for JAX, which takes 75% of a card.
     was_loaded, has_card = "tensorflow" in sys.modules, has_driver()
+    if not was_loaded and _cpu_has("AVX2"):
+        # TensorFlow turns oneDNN on only for newer processors, but it trains faster on every one with AVX2.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with muted():
         if has_card and os.environ.get("KERAS_BACKEND") != "jax":
             load_cuda_wheels()
@@ -112,16 +121,12 @@ def load_keras() -> Any:
 
 def is_quick_in_eight_bits() -> bool:
     """Return whether eight-bit weights are at least as fast as float32 here: the CPU has AVX2, or ARM's dot product."""
-    from numpy._core._multiarray_umath import __cpu_features__ as has
-
-    return bool(has.get("AVX2") or has.get("ASIMDDP"))
+    return _cpu_has("AVX2") or _cpu_has("ASIMDDP")
 
 
 def is_quick_in_bfloat16() -> bool:
     """Return whether the processor multiplies in bfloat16, as Zen 4 and Sapphire Rapids do."""
-    from numpy._core._multiarray_umath import __cpu_features__ as has
-
-    return bool(has.get("AVX512BF16") or has.get("AVX512_SPR"))
+    return _cpu_has("AVX512BF16") or _cpu_has("AVX512_SPR")
 
 
 def lacks_kernels(card: Card) -> bool:
