@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from twostage._runtime.machine import cores
 from twostage.backbones.backbone import Backbone, Pooling
+from twostage.backbones.runtime import is_quick_in_bfloat16
 from twostage.finetuning.depths import depths_of
 from twostage.heads.recipes import Recipe, recipe_among
 
@@ -63,7 +64,9 @@ def backbone_recipe(
 
 def epochs_on_this_cpu(recipe: BackboneRecipe, backbone: Backbone, images: int) -> int:
     """Return the epochs that take about half an hour. They come from a table and no clock, so that they repeat."""
-    affordable = _CPU_SECONDS * depths_of(backbone).images_a_second * min(cores(), _MOST_USEFUL_CORES) / max(images, 1)
+    recent, older = depths_of(backbone).images_a_second
+    rate = (recent if is_quick_in_bfloat16() else older) * min(cores(), _MOST_USEFUL_CORES)
+    affordable = _CPU_SECONDS * rate / max(images, 1)
     return min(max(int(affordable), _FEWEST_EPOCHS), recipe.epochs)
 
 
