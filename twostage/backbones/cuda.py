@@ -38,8 +38,8 @@ def cuda_wheels() -> dict[str, metadata.Distribution | None]:
 def load_cuda_wheels() -> dict[str, str]:
     """Load the wheels' libraries, and return the loader's message for each wheel that fails.
 
-    TensorFlow asks for them by name alone, and release 2.21 has no path to libcusolver. A name that is loaded
-    already is always found. A copy on LD_LIBRARY_PATH goes first, as it would without us.
+    TensorFlow asks for them by name alone, and a name that is loaded already is always found. A copy on
+    LD_LIBRARY_PATH goes first, as it would without us.
     """
     folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if folder]
     failures = {}
